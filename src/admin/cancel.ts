@@ -1,16 +1,21 @@
 /** Ends runs and pools from outside: through their coordinator if it lives, and else by taking over their store. */
+
 import { writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { noChanges } from '../model/change.ts';
 import type { Context } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
+import type { Ending } from '../model/run.ts';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
+import { ChainJobs } from '../results/chain-jobs.ts';
 import { resolveRunName } from '../results/run-names.ts';
-import { readRunStatus, watchRun } from '../results/status.ts';
+import { buildRunStatus, readRunStatus, watchRun } from '../results/status.ts';
 import type { RunHost } from '../server/client-connection.ts';
+import { runOnEnd } from '../server/on-end.ts';
 import { openPoolServer, type PoolConfig, type SiteChoice } from '../server/pool-server.ts';
 import { stoppingError } from '../server/standing-pool.ts';
+import { Chain } from '../store/chain.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { cancelRequestFile, findDatabase, folderOfPool, folderOfRun, removeStore } from '../store/layout.ts';
@@ -26,24 +31,53 @@ const SCRIPT_EXIT_MS = 10 * SECOND_MS;
 /** Ends a run and its pilots, whether its coordinator is live or dead. Its results stay, and it can be resumed. */
 export async function cancelRun(typed: string | undefined, context: Context): Promise<RunStatus> {
   const name = resolveRunName(typed);
+  const chain = Chain.findActive(folderOfRun(name));
+  chain?.end();
   const status = (await requestCancel(name, context)) ?? readRunStatus(name);
-  if (status.coordinator || (status.state !== 'interrupted' && status.pilots.length === 0)) return status;
-
-  const markCancelled = (store: Store): void => {
-    const run = findRun(store, name);
-    if (!run || status.state !== 'interrupted') return;
-    const endings = [{ run: run.id, ending: { kind: 'cancelled' as const } }];
-    store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings }]]);
-  };
-  await endPilots({ ...context, folder: folderOfRun(name) }, 'the run was cancelled', { prepare: markCancelled });
+  const failure =
+    chain &&
+    (await new ChainJobs(name, chain).cancel(chain.listJobs().filter(({ marks }) => !marks.includes('started'))));
+  if (failure) context.notify(failure);
+  if (status.coordinator) return status;
+  try {
+    await endStoredRun(status, { kind: 'cancelled' }, context);
+  } catch (error) {
+    // A job of the chain has taken the store just now.
+    if (chain && error instanceof DroverError && error.code === 'LIVE') return cancelRun(name, context);
+    throw error;
+  }
   return readRunStatus(name);
+}
+
+/** Gives an unfinished run that has no coordinator its ending, ends its pilots, and runs `--on-end` if that is still due. */
+export async function endStoredRun(
+  status: RunStatus,
+  ending: Ending,
+  context: Context & Pick<PoolConfig, 'leaseMs'>,
+): Promise<void> {
+  const { run: name, state, pilots } = status;
+  const isUnfinished = ['running', 'paused', 'interrupted'].includes(state);
+  if (!isUnfinished && pilots.length === 0) return;
+  const prepare = (store: Store): void => {
+    const run = findRun(store, name);
+    if (!run || !isUnfinished) return;
+    store.commit(undefined, [[store.openRun(name, run.spec), { ...noChanges(), endings: [{ run: run.id, ending }] }]]);
+  };
+  const conclude = (store: Store): Promise<void> =>
+    runOnEnd(store, buildRunStatus(store, name, undefined), context.notify);
+  const reason = ending.kind === 'cancelled' ? 'the run was cancelled' : 'the run was stopped';
+  await endPilots({ ...context, folder: folderOfRun(name) }, reason, { prepare, conclude });
 }
 
 /** Ends the pilots of a store that has no coordinator, with a pool that has no site and no run. Returns true if all are gone. */
 async function endPilots(
   config: Omit<PoolConfig, 'isShared' | 'chooseSites'>,
   reason: string,
-  { prepare, host }: { prepare?: (store: Store) => void; host?: RunHost } = {},
+  {
+    prepare,
+    conclude,
+    host,
+  }: { prepare?: (store: Store) => void; conclude?: (store: Store) => Promise<void>; host?: RunHost } = {},
 ): Promise<boolean> {
   const chooseSites = (store: Store): SiteChoice => {
     store.dismissPilots(reason);
@@ -53,6 +87,7 @@ async function endPilots(
   const pool = await openPoolServer({ ...config, isShared: false, chooseSites });
   try {
     await pool.start().serve(host).served;
+    await conclude?.(pool.store);
   } finally {
     await pool.close();
   }

@@ -1,6 +1,8 @@
 import { join } from 'node:path';
 import type { Context } from '../model/context.ts';
 import { catchDroverError, DroverError, errorCode } from '../model/errors.ts';
+import { isAttended } from '../model/views.ts';
+import { reviewChain } from '../results/chain-jobs.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { readRunStatus } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
@@ -45,6 +47,7 @@ export async function cleanRuns(request: CleanRequest, context: Context): Promis
   const reached = stored.filter(({ folder }) => reachesAll || folder === process.cwd());
   const result: CleanResult = { removed: [], kept: [], elsewhere: stored.length - reached.length };
   for (const run of new Set([...request.names.map(resolveRunName), ...reached.map(({ name }) => name)])) {
+    await reviewChain(run);
     const reason = reasonToKeep(run, request);
     if (reason === 'recent') continue;
     if (reason !== undefined) {
@@ -90,9 +93,9 @@ function reasonToKeep(name: string, { names, all, olderThanMs = 0 }: CleanReques
   const toForce = 'name it, or add --all, to remove it';
   const status = catchDroverError(() => readRunStatus(name));
   if (status instanceof DroverError) return forced ? undefined : `it cannot be read; ${toForce}`;
-  const { coordinator, pilots, state, tasks, merge, updatedAt } = status;
+  const { pilots, state, tasks, merge, updatedAt } = status;
   if (olderThanMs > 0 && Date.now() - Date.parse(updatedAt) < olderThanMs) return 'recent';
-  if (coordinator) return 'it is live';
+  if (isAttended(status)) return 'it is live';
   if (pilots.some(({ batch }) => batch)) return 'it may still have pilots, which "drover cancel" removes';
   if (forced || state === 'done') return undefined;
   if (tasks.failed > 0) return `it has failed tasks; ${toForce}`;

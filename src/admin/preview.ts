@@ -1,5 +1,6 @@
 /** Shows what a run would do, for `--dry-run`. Nothing is stored or started. */
 
+import { planChain } from '../client/start-chain.ts';
 import { resolveWithoutSubmitting } from '../client/submit.ts';
 import { buildLaunchConfig } from '../coordinator/pilot-files.ts';
 import type { TaskDescription } from '../coordinator/prerequisites.ts';
@@ -10,7 +11,7 @@ import { resolveRequest } from '../model/resources.ts';
 import { describeWork, type RunSpec } from '../model/run.ts';
 import { resolveTimeouts, type SiteSpec, type WhereOptions } from '../model/site.ts';
 import { render } from '../model/template.ts';
-import { plural } from '../model/units.ts';
+import { formatDuration, plural } from '../model/units.ts';
 import type { ParsedRequest } from '../options/request.ts';
 import { choosePilotSize } from '../scheduler/autoscale/pilot-size.ts';
 import { buildPilotIds, MIN_ARRAY_SIZE } from '../scheduler/autoscale/submit.ts';
@@ -20,6 +21,7 @@ import { type Cause, NEW } from '../server/continuing/causes.ts';
 import { formatTaskLabel, summarizePlan } from '../server/continuing/messages.ts';
 import type { ContinuationPlan } from '../server/continuing/plan.ts';
 import type { Submitter } from '../server/handles.ts';
+import { warnOfShortWalltime } from '../server/walltime-check.ts';
 import { applyPilotRequest } from '../sites/launch-config.ts';
 import { getSiteType } from '../sites/registry.ts';
 import { resolvePoolOptions } from '../sites/specs.ts';
@@ -51,9 +53,16 @@ const toCommentLines = (text: string): string[] => text.split('\n').map((line) =
 
 /** Yields lines of text: each batch site's submit command and job script, and then the command of each task that would run. */
 export async function* previewRun(request: ParsedRequest, context: Context): AsyncGenerator<string[]> {
-  const { definition, submitter, ownPool } = await resolveWithoutSubmitting(request, context);
+  const resolved = await resolveWithoutSubmitting(request, context);
+  const { definition, submitter, ownPool } = resolved;
   const { name = '', spec, template, start } = definition;
   const pilots = ownPool ? describePilots(name, spec, ownPool.where, ownPool.sites) : [];
+  const chain = planChain(resolved, request.options);
+  if (chain)
+    pilots.unshift(
+      `# The coordinator runs in a chain of jobs on ${chain.site.name}, of ${formatDuration(chain.site.walltimeMs ?? 0)} each.`,
+    );
+  if (ownPool) warnOfShortWalltime(undefined, name, spec, ownPool.sites, context.notify);
   const reader = new ReadOnlyStore(folderOfRun(name));
   const isContinued = start.onChange !== 'restart' && findDatabase(reader.folder);
   if (isContinued && findLiveOwner(reader.folder))

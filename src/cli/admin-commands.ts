@@ -1,16 +1,20 @@
 /** `cancel`, `clean` and `doctor` put the work of src/admin on the command line. */
+
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { cancelRun } from '../admin/cancel.ts';
 import { cleanRuns } from '../admin/clean.ts';
 import { diagnoseSites, type Finding } from '../admin/doctor.ts';
+import { isEveryTask } from '../model/choice.ts';
 import { formatBytes, parseDuration, plural } from '../model/units.ts';
 import { parseSiteOptions } from '../options/parse.ts';
 import * as values from '../options/values.ts';
+import { formatStatusLine } from '../results/status-text.ts';
+import { addChoiceOptions } from './choice-options.ts';
 import type { CliContext } from './cli-context.ts';
-import { commandOnRun, JSON_OPTION } from './help.ts';
+import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
 import { addSiteFlags } from './option-flags.ts';
-import { formatStatusLine } from './output/status.ts';
 import { EXIT } from './output/summary.ts';
+import { steerAndPrint } from './steering-commands.ts';
 
 const DEFAULT_TIMEOUT_MS = 300_000;
 
@@ -49,9 +53,15 @@ function doctorCommand(cli: CliContext): Command {
 }
 
 export function adminCommands(cli: CliContext): CommandUnknownOpts[] {
-  const cancel = commandOnRun('cancel', 'stop a run and remove its pilots; its results stay')
+  const cancel = new Command('cancel');
+  const readChoice = addChoiceOptions(cancel);
+  cancel
+    .description('stop a run and remove its pilots, or cancel only chosen tasks; results stay')
+    .argument('[RUN]', RUN_ARGUMENT)
     .option(...JSON_OPTION)
     .action(async (name, { json }) => {
+      const choice = readChoice();
+      if (!isEveryTask(choice)) return steerAndPrint(cli, name, { kind: 'cancel', choice }, json);
       const last = await cancelRun(name, cli.context);
       await cli.print(json, last, formatStatusLine(last));
       if (last.pilots.length > 0) cli.exitStatus = EXIT.resumable;

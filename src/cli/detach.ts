@@ -52,16 +52,21 @@ export function detach(
   });
 }
 
+/** A full disk is reported by the store, and a removed run needs no log. */
+export function appendToLog(folder: string, message: string): void {
+  unlessFailing(() => appendFileSync(coordinatorLog(folder), `${new Date().toISOString()} ${message}\n`));
+}
+
 /** The background process tells the first process of its messages, and then of its start. */
 class Background {
   /** This resolves when the first process has been sent every message. */
   sent: Promise<void> = Promise.resolve();
-  #logFile: string | undefined;
+  /** Messages are logged in this folder, once there is one. */
+  #folder: string | undefined;
   #announced = false;
 
   say(message: string): void {
-    // A full disk is reported by the store, and a removed run needs no log.
-    unlessFailing(() => this.#logFile && appendFileSync(this.#logFile, `${new Date().toISOString()} ${message}\n`));
+    if (this.#folder !== undefined) appendToLog(this.#folder, message);
     if (!this.#announced) this.#send({ said: message });
   }
 
@@ -71,7 +76,7 @@ class Background {
 
   async follow(submitted: SubmittedRun, following: Promise<number>): Promise<number> {
     const { name } = submitted.run;
-    this.#logFile = coordinatorLog(folderOfRun(name));
+    this.#folder = folderOfRun(name);
     void this.#announceWhenSettled(submitted);
     const status = await following;
     // A run that ends at once with failed tasks has still started well.
@@ -81,7 +86,7 @@ class Background {
 
   /** Lets the first process print the name of the run or pool and exit. Later messages go to the log in `folder`. */
   announce(name: string, folder = folderOfRun(name)): void {
-    this.#logFile = coordinatorLog(folder);
+    this.#folder = folder;
     if (!this.#announced) this.#send({ started: name });
     this.#announced = true;
   }

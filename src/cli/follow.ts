@@ -6,11 +6,13 @@ import { DroverError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
+import { isUnderWay } from '../model/views.ts';
 import { writeOutput } from '../output/run-output.ts';
 import { findStopCause, nextSteps } from '../results/next-steps.ts';
+import { describeMerge, formatTaskCounts } from '../results/status-text.ts';
 import { type CliContext, signalExitStatus } from './cli-context.ts';
 import { ProgressMeter } from './output/progress.ts';
-import { chooseExitStatus, describeMerge, EXIT, FailureList, formatTaskCounts } from './output/summary.ts';
+import { chooseExitStatus, EXIT, FailureList } from './output/summary.ts';
 
 const REDRAW_MS = 200;
 /** After a signal, results that are already stored go on being printed for this long. */
@@ -38,7 +40,13 @@ export async function followRun(submitted: SubmittedRun, cli: CliContext, prints
   let isIncomplete = false;
   const print = async (): Promise<void> => {
     const onIncomplete = (): void => void (isIncomplete = true);
-    const options = { terminal: prints ? terminal : undefined, notify, signal: printing.signal, onIncomplete };
+    const options = {
+      terminal: prints ? terminal : undefined,
+      notify,
+      signal: printing.signal,
+      onIncomplete,
+      onReopened: (tasks: number[]) => failures.forget(tasks),
+    };
     for await (const page of writeOutput(run, options))
       for (const update of page) if (update.kind === 'taskEnded') failures.add(update);
   };
@@ -62,11 +70,14 @@ export async function followRun(submitted: SubmittedRun, cli: CliContext, prints
     });
   if (printError) throw printError.error;
 
+  // A run whose next coordinator is on its way has nothing to sum up.
+  if (status.chain && isUnderWay(status)) return EXIT.resumable;
   const isEmpty = status.tasks.total === 0 && status.state === 'done' && run.definition.start.kind === 'input';
   if (isEmpty) cli.say('the input is empty, so there are no tasks');
-  const isCutShort = cli.stoppedBy !== undefined && (status.state === 'interrupted' || printing.signal.aborted);
+  const isUnfinished = status.state === 'interrupted' || status.state === 'paused';
+  const isCutShort = cli.stoppedBy !== undefined && (isUnfinished || printing.signal.aborted);
   if (status.state !== 'done' || status.restart || terminal.isStderrInteractive || isCutShort) {
-    const isUnprinted = printing.signal.aborted && status.state !== 'interrupted';
+    const isUnprinted = printing.signal.aborted && !isUnfinished;
     const more = isUnprinted ? [`Not all was printed. To print it: drover results ${shellWord(status.run)}`] : [];
     summarize(cli, status, failures, performance.now() - startedAtMs, more);
   }
@@ -95,7 +106,7 @@ function summarize(cli: CliContext, status: RunStatus, failures: FailureList, el
   const cause = findStopCause(status);
   if (cause) cli.say(cause);
   if (status.ending?.kind === 'badInput' && status.tasks.total === 0 && !status.restart) return;
-  const heading = `run ${status.run}${status.state === 'cancelled' ? ' was cancelled' : ''}: ${formatTaskCounts(status)} (${formatDuration(elapsedMs)})`;
+  const heading = `run ${status.run}${status.state === 'cancelled' && status.open > 0 ? ' was cancelled' : ''}: ${formatTaskCounts(status)} (${formatDuration(elapsedMs)})`;
   const details = [...failures.lines(status.tasks.failed), ...describeMerge(status), ...nextSteps(status), ...more];
   cli.say([heading, ...details].join('\n'));
 }

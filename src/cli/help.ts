@@ -67,3 +67,14 @@ export const ENVIRONMENT = [
   ['NODE_EXTRA_CA_CERTS', 'a private authority for --connect rediss://'],
   ['XDG_CONFIG_HOME', "drover/drover.toml in it is read before the working folder's (default ~/.config)"],
 ];
+
+export const SET_EXAMPLES = `Examples:
+  drover set --workers 40
+  drover set sweep --timeout 3h --walltime 8h
+  drover set --pool lab --on slurm --workers 10
+`;
+
+export const ADD_EXAMPLES = `Examples:
+  drover add ::: late1.log late2.log
+  drover add sweep --table more.csv
+`;

@@ -4,8 +4,10 @@ import { removeAbandonedPool } from '../admin/cancel.ts';
 import { ABANDONED_FLAG } from '../client/pool-guard.ts';
 import { textFromBytes } from '../model/bytes.ts';
 import { DroverError, errorCode, formatError } from '../model/errors.ts';
+import { CHAIN_JOB_FLAG } from '../results/chain-jobs.ts';
 import { dropDeadTerminals } from '../system/dead-terminals.ts';
 import { startThreadPool } from '../system/limits.ts';
+import { runChainJob } from './chain-job.ts';
 import { CliContext, signalExitStatus } from './cli-context.ts';
 import { background } from './detach.ts';
 import { EXIT } from './output/summary.ts';
@@ -43,6 +45,7 @@ async function main(): Promise<number> {
   startThreadPool(FILE_THREADS);
   if (args[0] === ABANDONED_FLAG)
     return (await removeAbandonedPool(args[1] ?? '', cli.context)) ? EXIT.done : EXIT.resumable;
+  if (args[0] === CHAIN_JOB_FLAG) return runChainJob(cli, args.slice(1)).then(() => EXIT.done);
   const program = buildProgram(cli);
   try {
     await program.parseAsync(args, { from: 'user' });

@@ -1,4 +1,5 @@
 /** `explain`, `dashboard` and `report` show how a run goes. */
+
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
@@ -12,9 +13,9 @@ import { SECOND_MS } from '../model/units.ts';
 import { buildReport } from '../monitor/report.ts';
 import { RunMonitor } from '../monitor/run-monitor.ts';
 import { findLatestRunName, resolveRunName } from '../results/run-names.ts';
+import { formatStatusLine } from '../results/status-text.ts';
 import { type CliContext, signalExitStatus } from './cli-context.ts';
 import { commandOnRun, JSON_OPTION, RUN_ARGUMENT } from './help.ts';
-import { formatStatusLine } from './output/status.ts';
 import { formatTunnelHint, portParser } from './watch-options.ts';
 
 const REWRITE_MS = 3 * SECOND_MS;

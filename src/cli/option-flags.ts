@@ -38,7 +38,8 @@ export function addRunFlags(command: CommandUnknownOpts, kind: RequestKind, keys
     if (alias) addFlag(command, new Option(alias).hideHelp(), take);
     if (negation) addFlag(command, new Option(`--no-${key}`, negation).helpGroup(heading), () => take('false'));
   }
-  if (!keys) for (const flag of IGNORED_FLAGS) command.addOption(new Option(flag).hideHelp());
+  if (!keys && (kind === 'run' || kind === 'resume'))
+    for (const flag of IGNORED_FLAGS) command.addOption(new Option(flag).hideHelp());
   return given;
 }
 

@@ -1,4 +1,5 @@
 /** These commands manage standing pools and their workers. Those about workers also serve a live run's own pool. */
+
 import { createRequire } from 'node:module';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { stopDeadPool } from '../admin/cancel.ts';
@@ -7,7 +8,7 @@ import { RemotePool } from '../client/remote-pool.ts';
 import { resolveBroadcast } from '../client/resolve-run.ts';
 import { WORKER_FILE } from '../coordinator/pilot-files.ts';
 import { MANUAL_IDENTITY } from '../model/access.ts';
-import { usageError } from '../model/errors.ts';
+import { formatError, usageError } from '../model/errors.ts';
 import { setOptionStyle } from '../model/option-names.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration } from '../model/units.ts';
@@ -15,6 +16,7 @@ import { parseSiteOptions } from '../options/parse.ts';
 import { parseRequest } from '../options/request.ts';
 import * as values from '../options/values.ts';
 import { LineBuffer } from '../output/line-buffer.ts';
+import { listPools } from '../results/pool-list.ts';
 import { StandingPool } from '../server/standing-pool.ts';
 import { type CliContext, signalExitStatus } from './cli-context.ts';
 import { background, detach } from './detach.ts';
@@ -88,6 +90,24 @@ export function poolCommands(cli: CliContext): CommandUnknownOpts[] {
     .requiredOption(...POOL_OPTION)
     .action(async (options) => {
       if (!(await stopDeadPool(options.pool, cli.context))) await withPool(options, (pool) => pool.stop());
+    });
+
+  const pools = new Command('pools')
+    .description('list the standing pools')
+    .option(...JSON_OPTION)
+    .action(async ({ json }) => {
+      const all = listPools((error) => cli.say(formatError(error)));
+      if (all.length === 0 && !json)
+        return cli.say('there are no standing pools; "drover serve --pool NAME" starts one');
+      const rows = all.map(({ pool, state, coordinator, sites, pilots, runs }) => [
+        pool,
+        state,
+        coordinator?.host ?? '-',
+        sites.map(({ name, workers: cap }) => `${name} (up to ${cap})`).join(', '),
+        `${pilots.running} running, ${pilots.queued} queued`,
+        runs.join(', '),
+      ]);
+      return cli.print(json, all, formatTable([['POOL', 'STATE', 'HOST', 'SITES', 'PILOTS', 'RUNS'], ...rows]));
     });
 
   const access = commandOnPool('access', "print a pool's addresses and a key, as a file that must be kept secret")
@@ -168,5 +188,5 @@ export function poolCommands(cli: CliContext): CommandUnknownOpts[] {
       if (cli.stoppedBy) cli.exitStatus = signalExitStatus(cli.stoppedBy);
     });
 
-  return [serveCommand(cli), stop, access, worker, workers, drain, broadcast, rpc];
+  return [serveCommand(cli), stop, pools, access, worker, workers, drain, broadcast, rpc];
 }

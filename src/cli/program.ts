@@ -1,4 +1,5 @@
 /** The program has every command with its options. The help, completions, man page and reference all come from it. */
+
 import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -14,10 +15,11 @@ import { ManyArgumentsCommand } from './many-arguments-command.ts';
 import { dashboardCommand, explainCommand, reportCommand } from './monitor-commands.ts';
 import { readConfigPath } from './option-flags.ts';
 import { poolCommands } from './pool-commands.ts';
-import { logsCommand, resultsCommand } from './result-commands.ts';
+import { logsCommand, resultsCommand, tasksCommand } from './result-commands.ts';
 import { redoCommand, resumeCommand } from './resume.ts';
 import { runCommand } from './run.ts';
 import { statusCommands } from './status-commands.ts';
+import { steeringCommands } from './steering-commands.ts';
 
 /** Not every npm puts a package's man page on the MANPATH. */
 function manCommand({ terminal }: CliContext): Command {
@@ -48,7 +50,9 @@ export function buildProgram(cli: CliContext): Command {
     runCommand(cli),
     resumeCommand(cli),
     redoCommand(cli),
+    ...steeringCommands(cli),
     ...statusCommands(cli),
+    tasksCommand(cli),
     resultsCommand(cli),
     logsCommand(cli),
     explainCommand(cli),

@@ -1,4 +1,4 @@
-/** `results` and `logs` print what a run has stored. */
+/** `results`, `logs` and `tasks` print what a run has stored. */
 
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { STREAMS } from '../model/attempt.ts';
@@ -6,18 +6,24 @@ import { printable } from '../model/bytes.ts';
 import { isEveryTask } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
 import { type InputShape, inputToWords } from '../model/input.ts';
-import { formatDuration, plural, SECOND_MS } from '../model/units.ts';
+import { formatDuration, formatSeconds, plural, SECOND_MS } from '../model/units.ts';
 import { chooseFormat, parseRunOptions } from '../options/parse.ts';
 import { buildRunInfo, formatJsonLine } from '../output/jsonl.ts';
 import { Printer } from '../output/printer.ts';
+import { formatInputLabel } from '../results/input-label.ts';
 import { buildRecord } from '../results/records.ts';
 import { ResultReader } from '../results/result-reader.ts';
+import { requireRun, resolveRunName } from '../results/run-names.ts';
+import { formatTaskCounts } from '../results/status-text.ts';
+import type { ListedTask } from '../results/task-list.ts';
+import { formatListedTask, listTasks } from '../results/task-list.ts';
 import type { EndedUpdate, TaskUpdate } from '../results/updates.ts';
+import { folderOfRun } from '../store/layout.ts';
+import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { addChoiceOptions } from './choice-options.ts';
 import type { CliContext } from './cli-context.ts';
 import { RUN_ARGUMENT } from './help.ts';
 import { addRunFlags } from './option-flags.ts';
-import { formatTaskCounts } from './output/summary.ts';
 import type { Terminal } from './output/terminal.ts';
 
 export function resultsCommand(cli: CliContext): CommandUnknownOpts {
@@ -51,7 +57,7 @@ export function resultsCommand(cli: CliContext): CommandUnknownOpts {
         );
       }
       const { state } = stored.status;
-      if (state === 'running' || state === 'interrupted')
+      if (state === 'running' || state === 'paused' || state === 'interrupted')
         cli.say(`run ${stored.name} is not finished: ${formatTaskCounts(stored.status)}`);
       stored.close();
 
@@ -133,4 +139,34 @@ async function printAttempts(
     }
     await terminal.flush();
   }
+}
+
+export function tasksCommand({ terminal, context }: CliContext): CommandUnknownOpts {
+  const command = new Command('tasks');
+  const readChoice = addChoiceOptions(command);
+  return command
+    .description("list a run's tasks, with their state and their time so far")
+    .argument('[RUN]', RUN_ARGUMENT)
+    .option('--json', 'print a record for each task')
+    .action(async (typed, { json }) => {
+      const store = new ReadOnlyStore(folderOfRun(resolveRunName(typed)));
+      const run = requireRun(store, resolveRunName(typed));
+      // The widths are fixed beforehand, so that a million tasks can be printed as they are read.
+      const widths = [Math.max(4, String(run.total).length), 9, 7, 12];
+      const formatRow = (cells: string[]): string => cells.map((cell, at) => cell.padEnd(widths[at] ?? 0)).join('  ');
+      const formatLine = ({ task, state, seconds, worker, input }: ListedTask): string =>
+        formatRow([
+          String(task),
+          state,
+          seconds === null ? '-' : formatSeconds(seconds),
+          worker ?? '-',
+          formatInputLabel(input, run.spec.shape),
+        ]);
+      let heading = json ? [] : [formatRow(['TASK', 'STATE', 'TIME', 'WORKER', 'INPUT'])];
+      for (const page of listTasks(store, run, readChoice(), context.notify)) {
+        await terminal.print([...heading, ...page.map(json ? formatListedTask : formatLine)].join('\n'));
+        heading = [];
+      }
+      store.refresh();
+    });
 }

@@ -10,7 +10,7 @@ import { addSubmission } from './submit-and-follow.ts';
 export function resumeCommand(cli: CliContext): Command {
   const command = new Command('resume').addHelpText('before', RESUME_EXAMPLES);
   const typed = command
-    .summary('continue a run without retyping it')
+    .summary('continue a run without retyping it, or let a paused one go on')
     .description('Options given here replace the stored ones.')
     .argument('[RUN]', RUN_ARGUMENT)
     .option('--failed', 'also run the failed tasks again, and those that were skipped for them')
@@ -24,7 +24,7 @@ export function redoCommand(cli: CliContext): Command {
   const command = new Command('redo').addHelpText('before', REDO_EXAMPLES);
   const typed = command
     .summary('run chosen tasks again, and all that come after them')
-    .description('It goes on with the run as resume does, and takes the same options.')
+    .description('It returns at once if the run is live. Otherwise it goes on with the run as resume does.')
     .argument('[RUN]', RUN_ARGUMENT);
   const readChoice = addChoiceOptions(command);
   const submit = addSubmission(command, 'resume', cli);

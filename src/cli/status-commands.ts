@@ -1,15 +1,27 @@
 /** `status`, `runs` and `wait` report on runs. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { noteStoreGrowth } from '../admin/store-size.ts';
+import { runNames } from '../client/known-names.ts';
 import { formatError } from '../model/errors.ts';
 import type { RunStatus } from '../model/views.ts';
+import { isAttended } from '../model/views.ts';
 import { pollDelayMs, RunMonitor } from '../monitor/run-monitor.ts';
+import { reviewChain } from '../results/chain-jobs.ts';
+import { resolveRunName } from '../results/run-names.ts';
 import { listRuns, readRunStatus, watchRun } from '../results/status.ts';
+import {
+  formatAgo,
+  formatRunCommand,
+  formatStatus,
+  formatStatusLine,
+  formatTaskCounts,
+} from '../results/status-text.ts';
 import type { CliContext } from './cli-context.ts';
 import { commandOnRun, JSON_OPTION } from './help.ts';
-import { formatAgo, formatRunCommand, formatStatus, formatStatusLine, formatTable } from './output/status.ts';
-import { chooseExitStatus, formatTaskCounts } from './output/summary.ts';
+import { formatTable } from './output/status.ts';
+import { chooseExitStatus } from './output/summary.ts';
 import { formatWatchView } from './output/watch-view.ts';
 
 const PIPED_ROWS = 40;
@@ -21,7 +33,7 @@ async function watchUntilEnd(cli: CliContext, name: string | undefined, printsJs
   let shown = '';
   try {
     for await (last of watchRun(last.run, cli.context.signal)) {
-      if (formatStatusLine(last) === shown || !last.coordinator) continue;
+      if (formatStatusLine(last) === shown || !isAttended(last)) continue;
       shown = formatStatusLine(last);
       if (printsJson) await cli.terminal.print(JSON.stringify(last));
       else cli.terminal.showStatus(shown);
@@ -41,7 +53,7 @@ async function watchScreen(cli: CliContext, name: string | undefined): Promise<R
     const before = process.cpuUsage();
     const overview = await monitor.overview();
     restMs = pollDelayMs(before);
-    if (!overview.status.coordinator) break;
+    if (!isAttended(overview.status)) break;
     const gist = formatStatusLine(overview.status);
     if (terminal.isStdoutInteractive)
       await terminal.redraw(formatWatchView(overview, process.stdout.rows || PIPED_ROWS));
@@ -57,6 +69,7 @@ export function statusCommands(cli: CliContext): CommandUnknownOpts[] {
     .option('--watch', 'keep up with it until it ends, with its sites, workers and latest failures')
     .option(...JSON_OPTION)
     .action(async (name, { watch, json }) => {
+      await reviewChain(resolveRunName(name));
       const last = watch ? await (json ? watchUntilEnd(cli, name, json) : watchScreen(cli, name)) : readRunStatus(name);
       await cli.terminal.print(json ? JSON.stringify(last) : formatStatus(last));
     });
@@ -65,6 +78,7 @@ export function statusCommands(cli: CliContext): CommandUnknownOpts[] {
     .description('list the stored runs, the latest first')
     .option(...JSON_OPTION)
     .action(async ({ json }) => {
+      for (const name of runNames()) await reviewChain(name);
       const all = listRuns((error) => cli.say(formatError(error)));
       if (all.length === 0 && !json) return cli.say('there are no runs');
       const rows = all.map((run) => [

@@ -1,17 +1,29 @@
 /** `run`, `resume` and `redo` share their options, and the submitting of a request here or in the background. */
+
 import type { Command } from '@commander-js/extra-typings';
 import { previewRun } from '../admin/preview.ts';
 import { RemoteRun } from '../client/remote-run.ts';
-import { applyOptions, defaultSpec } from '../client/run-spec.ts';
-import { submit } from '../client/submit.ts';
+import type { SteeringRequest } from '../client/steer.ts';
+import { steerIfLive } from '../client/steer.ts';
+import { submit, submitToChain } from '../client/submit.ts';
+import { usageError } from '../model/errors.ts';
 import { hasOutputFiles } from '../model/run.ts';
+import type { TaskState } from '../model/views.ts';
+import type { GivenOptions } from '../options/parse.ts';
+import type { ResumeRequest } from '../options/request.ts';
 import { type ParsedRequest, parseRequest, type RunRequest, readsStdin } from '../options/request.ts';
+import { withoutUndefined } from '../options/values.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { peekStoredRun } from '../results/status.ts';
+import { applyOptions, defaultSpec } from '../server/run-spec.ts';
+import { Chain } from '../store/chain.ts';
+import { folderOfRun } from '../store/layout.ts';
 import type { CliContext } from './cli-context.ts';
 import { background, detach } from './detach.ts';
 import { followRun } from './follow.ts';
 import { addRunFlags, addSiteFlags } from './option-flags.ts';
+import { EXIT } from './output/summary.ts';
+import { printSteered } from './steering-commands.ts';
 import { addWatchOptions } from './watch-options.ts';
 
 type Submit = (given: Omit<RunRequest, 'options' | 'sites'>, check?: (request: ParsedRequest) => void) => Promise<void>;
@@ -24,13 +36,26 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
   const typed = command.option('--dry-run', 'print what would run and why, with the job scripts, and run nothing');
 
   return async (given, check) => {
-    const request = parseRequest({ ...given, options, sites: sites() });
+    let request = parseRequest({ ...given, options, sites: sites() });
     check?.(request);
     if (typed.opts().dryRun) {
       for await (const lines of previewRun(request, cli.context)) await cli.terminal.print(lines.join('\n'));
       return;
     }
     cli.catchSignals();
+    if (request.resume) {
+      const isSteered = await steerInPlace(cli, request.resume, { ...options, ...sites() });
+      if (isSteered) return;
+      request = withPausedChain(request);
+    }
+    if (request.options.detachTo !== undefined) {
+      if (watchers.isAnyAsked())
+        throw usageError(
+          'with --detach-to, nothing is served from this host',
+          '"drover dashboard" shows the run all the same.',
+        );
+      return cli.terminal.print(await submitToChain(request, cli.context));
+    }
     const { detach: isDetached = false, pool: standing } = request.options;
     // Nobody need follow a run on a standing pool, unless there are files to write as it goes.
     const leavesToPool = isDetached && standing !== undefined && !writesFiles(request) && !watchers.hasDashboard();
@@ -49,6 +74,44 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
     const following = followRun(submitted, cli, !isDetached);
     cli.exitStatus = await (background?.follow(submitted, following) ?? following);
   };
+}
+
+/**
+ * `resume` and `redo` change a live run where it is, and return at once. This gives false if the run is not live, or if it is
+ * only to be followed.
+ */
+async function steerInPlace(
+  cli: CliContext,
+  { name: typed, failed, verify, redo }: ResumeRequest,
+  { detach: _detach, ...given }: GivenOptions,
+): Promise<boolean> {
+  const name = resolveRunName(typed);
+  const isPaused = peekStoredRun(name)?.spec.isPaused === true;
+  const choice =
+    redo ?? (failed ? { tasks: [], where: [], states: ['failed', 'skipped'] satisfies TaskState[] } : undefined);
+  if (verify || (!choice && !isPaused)) return false;
+  const requests: SteeringRequest[] = [
+    ...(Object.keys(given).some((key) => key !== 'config') ? [{ kind: 'set', options: given } as const] : []),
+    ...(choice ? [{ kind: 'redo', choice } as const] : []),
+    ...(isPaused && !redo ? [{ kind: 'resume' } as const] : []),
+  ];
+  for (const request of requests) {
+    const reply = await steerIfLive(name, request, cli.context);
+    if (!reply) return false;
+    await printSteered(cli, name, reply);
+    if (!reply.isLive) cli.exitStatus = EXIT.resumable;
+  }
+  return true;
+}
+
+/** A chain that gave up its nodes for a pause is started again, unless the run is sent elsewhere. */
+function withPausedChain(request: ParsedRequest): ParsedRequest {
+  const { resume, options, where } = request;
+  const name = resolveRunName(resume?.name);
+  const chain = Chain.findLatest(folderOfRun(name));
+  const isSentElsewhere = (where.on ?? options.pool ?? options.detach) !== undefined;
+  if (!chain?.ending?.isPaused || !peekStoredRun(name)?.spec.isPaused || isSentElsewhere) return request;
+  return { ...request, options: { ...withoutUndefined(chain.config.options), ...options } };
 }
 
 function writesFiles({ resume, options, folder }: ParsedRequest): boolean {

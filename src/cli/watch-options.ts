@@ -39,6 +39,7 @@ type StartWatchers = (run: string | undefined, pool: PoolHandle) => Promise<void
 
 interface Watchers {
   hasDashboard(): boolean;
+  isAnyAsked(): boolean;
   /** This is called before the pool is opened, so that a port that is taken stops nothing halfway. Its result starts them. */
   prepare(where: { bind?: string; config?: string }): Promise<StartWatchers>;
 }
@@ -55,6 +56,7 @@ export function addWatchOptions(command: Command, cli: CliContext): Watchers {
     );
   return {
     hasDashboard: () => typed.opts().dashboard ?? false,
+    isAnyAsked: () => (typed.opts().dashboard ?? typed.opts().metrics) !== undefined,
     async prepare({ bind, config }) {
       const { dashboard, metrics } = typed.opts();
       const server =

@@ -13,6 +13,7 @@ import type { PoolCaller, PoolMethods } from '../server/client-connection.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from '../server/handles.ts';
 import type { Inspection, InspectionQuery } from '../server/inspection.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
+import type { PoolSteering, SteeringReply } from '../server/steering/steering.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { findDatabase, folderOfPool } from '../store/layout.ts';
 import { RpcCaller } from '../wire/json-rpc.ts';
@@ -95,6 +96,10 @@ export class RemotePool implements PoolHandle {
       if (caller?.lost) return [];
       throw error;
     }
+  }
+
+  async steer(steering: PoolSteering): Promise<SteeringReply> {
+    return (await this.#connected()).call('pool.steer', steering);
   }
 
   /** Resolves when the pool's pilots are gone. */

@@ -5,6 +5,7 @@ import type { TaskStream } from '../coordinator/queue-feeder.ts';
 import { DroverError, errorMessage, formatError } from '../model/errors.ts';
 import { getOrInsert } from '../model/maps.ts';
 import type { Ending } from '../model/run.ts';
+import { TaskSet } from '../model/task-set.ts';
 import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import type { PoolCaller, PoolMethods } from '../server/client-connection.ts';
@@ -37,6 +38,7 @@ export class RemoteRun implements RunHandle {
     done: 0,
     failed: 0,
     skipped: 0,
+    cancelled: 0,
     isMerging: false,
     inputOpen: true,
     ended: 0,
@@ -84,7 +86,7 @@ export class RemoteRun implements RunHandle {
   async *pages(mode: PageMode): Pages {
     const assembler = new PageAssembler();
     // A run that is followed anew, after its pool has come back, gives all its outcomes again.
-    const delivered = this.definition.client === 'command' ? new TaskSet() : undefined;
+    let delivered = this.definition.client === 'command' ? new TaskSet() : undefined;
     try {
       while (this.#link) {
         const next = await this.#fetchPage(this.#link, mode, assembler).catch((error: unknown) =>
@@ -93,6 +95,7 @@ export class RemoteRun implements RunHandle {
         if (!next) continue;
         this.progress = next.progress;
         if (next.end) return next.end.ending;
+        if (next.items.some((item) => 'kind' in item && item.kind === 'reopened')) delivered = new TaskSet();
         const page = assembler
           .end(next.items)
           .filter((item) => item.kind !== 'taskEnded' || !delivered?.has(item.row.task));
@@ -201,19 +204,4 @@ export class RemoteRun implements RunHandle {
 
 function sendStop({ caller, run }: RunLink, ending: Ending): void {
   caller.call('run.stop', { run, ending }).catch(() => {}); // A lost link stops the run too.
-}
-
-/** A set of task numbers, at one bit for each. */
-class TaskSet {
-  #bits = new Uint8Array(1024);
-
-  has(task: number): boolean {
-    return ((this.#bits[Math.floor(task / 8)] ?? 0) & (1 << (task % 8))) !== 0;
-  }
-
-  add(task: number): void {
-    const byte = Math.floor(task / 8);
-    if (byte >= this.#bits.length) this.#bits = Buffer.concat([this.#bits], 2 * byte);
-    this.#bits[byte] = (this.#bits[byte] ?? 0) | (1 << (task % 8));
-  }
 }

@@ -6,17 +6,17 @@ import { findColumnVariables } from '../inputs/task-options.ts';
 import { usageError } from '../model/errors.ts';
 import { spell } from '../model/option-names.ts';
 import type { OnChange } from '../model/prerequisites.ts';
-import { ORDERING_OPTIONS } from '../model/resources.ts';
 import { countOpen } from '../model/run.ts';
-import { chooseOnChange, type RunOptions } from '../options/parse.ts';
+import { chooseOnChange } from '../options/parse.ts';
 import { type ParsedRequest, type ResumeRequest, readPassedOn } from '../options/request.ts';
-import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
 import { checkColumns } from '../output/csv.ts';
 import { checkOutput } from '../output/output-file-checks.ts';
 import { noSuchRun } from '../results/run-names.ts';
 import { missingVariablesError } from '../server/continuing/messages.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
+import { applyOptions, checkSpec, listReplacedOptions } from '../server/run-spec.ts';
 import { mergeSiteOptions, resolveSites } from '../server/sites.ts';
+import { withChainSite } from '../sites/coordinator-site.ts';
 import { withPythonEnv } from '../staging/python-env.ts';
 import { prepareStaging } from '../staging/spec.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
@@ -24,7 +24,6 @@ import { readWhereJson } from '../store/read/pilots.ts';
 import { findRun, type StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 import { chooseOwnPool, linkedController, type ResolvedRun, type RunContext } from './resolve-run.ts';
-import { applyOptions, checkSpec } from './run-spec.ts';
 
 /** A run goes back to its standing pool, unless it is given sites or is to be verified. */
 export function chooseStandingPool({ options, where, resume }: ParsedRequest, stored?: StoredRun): string | undefined {
@@ -37,7 +36,7 @@ export async function resolveResume(
   name: string,
   store: StoreReader,
   standing: string | undefined,
-  { notify, signal, pool }: RunContext,
+  { notify, signal, pool, isProgram }: RunContext,
 ): Promise<ResolvedRun> {
   const { options, resume = {} } = request;
   const [stored, storedWhere] = [findRun(store, name), readWhereJson(store)];
@@ -56,10 +55,11 @@ export async function resolveResume(
     );
   const ownPool = chooseOwnPool(
     standing ?? pool,
-    () => resolveSites(mergeSiteOptions(JSON.parse(storedWhere), request.where), folder, notify),
+    () =>
+      resolveSites(withChainSite(mergeSiteOptions(JSON.parse(storedWhere), request.where), options), folder, notify),
     request.where,
   );
-  const spec = { ...applyOptions(stored.spec, options), worker: undefined, pool: standing };
+  const spec = { ...applyOptions(stored.spec, options), worker: undefined, pool: standing, isPaused: undefined };
   const environment = readPassedOn(spec.env);
   const unset = Object.keys(environment).filter((key) => environment[key] === undefined);
   const missing = unset.filter((key) => stored.spec.env[key] !== undefined && !unsetEnv.includes(key));
@@ -86,9 +86,10 @@ export async function resolveResume(
       failed: resume.failed ?? false,
       redo: resume.redo,
       onChange: chooseOnChange(options) ?? usualOnChange(resume),
-      replacedOptions: listReplacedOptions(options, stored),
+      replacedOptions: listReplacedOptions(options, stored.spec),
     },
     isDetached: options.detach,
+    hasFixedTasks: pool !== undefined || isProgram,
   };
   return { definition, submitter: { input: undefined, stopped: linkedController(signal), notify }, ownPool };
 }
@@ -103,15 +104,4 @@ function startsWork(run: StoredRun, { failed = false, verify = false, redo }: Re
 function usualOnChange({ failed, redo }: ResumeRequest): OnChange {
   if (failed || (redo?.states.includes('failed') && !redo.states.includes('done'))) return 'acceptMended';
   return redo ? 'leave' : 'refuse';
-}
-
-/**
- * An option that is given on resuming replaces each task's own value. A run's priority only ranks it among other runs,
- * and a task file's line keeps all but its resources.
- */
-function listReplacedOptions({ priority: _priority, env = {}, ...options }: RunOptions, { spec }: StoredRun): string[] {
-  const fields = Object.keys(options).flatMap((key) => RUN_OPTION_ENTRIES.get(key)?.perTask ?? []);
-  if (spec.shape.tasks) return fields.filter((field) => ORDERING_OPTIONS.includes(field));
-  const variables = findColumnVariables(spec.env, spec.shape).filter(([key, text]) => key in env && env[key] !== text);
-  return [...fields, ...variables.map(([key]) => `env.${key}`)];
 }

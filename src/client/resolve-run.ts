@@ -22,11 +22,12 @@ import { generateRunName } from '../results/run-names.ts';
 import { buildWork } from '../server/execution-spec.ts';
 import type { Broadcast, PoolHandle, Submitter } from '../server/handles.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
+import { applyOptions, checkSpec, defaultSpec } from '../server/run-spec.ts';
 import { resolveSites } from '../server/sites.ts';
+import { withChainSite } from '../sites/coordinator-site.ts';
 import { withPythonEnv } from '../staging/python-env.ts';
 import { prepareStaging } from '../staging/spec.ts';
 import { folderOfRun } from '../store/layout.ts';
-import { applyOptions, checkSpec, defaultSpec } from './run-spec.ts';
 import type { SuppliedInputs } from './supplied-inputs.ts';
 import { checkTaskFile } from './task-file.ts';
 
@@ -35,6 +36,8 @@ export interface RunContext extends Context {
   pool?: PoolHandle;
   /** These inputs stand in for the sources of a request that has none. */
   supplied?: SuppliedInputs;
+  /** The client is a program, which expects one outcome for each input that it knows of. */
+  isProgram?: boolean;
 }
 
 export interface ResolvedRun {
@@ -57,7 +60,7 @@ export async function resolveNewRun(request: ParsedRequest, context: RunContext)
   const ownPool = chooseOwnPool(
     options.pool ?? pool,
     () => {
-      const { where } = request;
+      const where = withChainSite(request.where, options);
       return resolveSites(
         where.on && experiment?.workers ? { workers: experiment.workers, ...where } : where,
         '.',
@@ -79,6 +82,9 @@ export async function resolveNewRun(request: ParsedRequest, context: RunContext)
     ? await openSupplied(supplied, spec, context)
     : await openSources(request, spec, experiment, { notify, signal: stopped.signal });
   spec.shape = template.shape;
+  spec.inputOptions = supplied
+    ? null
+    : { colsep: options.colsep, maxArgs: options.maxArgs, templates: options.templates };
   checkSpec(spec, (ownPool ?? pool)?.sites ?? [], notify);
   checkOutput(spec, name, request);
   const definition: RunDefinition = {
@@ -91,6 +97,7 @@ export async function resolveNewRun(request: ParsedRequest, context: RunContext)
     environment,
     start: { kind: 'input', onChange: chooseOnChange(options) ?? 'refuse' },
     isDetached: options.detach,
+    hasFixedTasks: pool !== undefined || context.isProgram,
   };
   return { definition, submitter: { input, stopped, notify }, ownPool };
 }
@@ -135,7 +142,10 @@ export function linkedController(signal: AbortSignal): AbortController {
   return controller;
 }
 
-async function readExperiment({ sources = [] }: ParsedRequest, signal: AbortSignal): Promise<Experiment | undefined> {
+export async function readExperiment(
+  { sources = [] }: Pick<ParsedRequest, 'sources'>,
+  signal: AbortSignal,
+): Promise<Experiment | undefined> {
   const [path] = sources.flatMap((source) => (source.kind === 'experiment' ? source.path : []));
   // Few runs need the parser of experiments, so it is loaded on demand.
   return path === undefined ? undefined : (await import('../inputs/experiment.ts')).readExperiment(path, signal);

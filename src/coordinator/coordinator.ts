@@ -2,6 +2,7 @@
  * The coordinator is the loop that joins scheduler, store, links and sites. Each turn takes all that has arrived, steps
  * the scheduler, commits in one transaction for each store, and only then tells anyone.
  */
+
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CLIENT_IDENTITY } from '../model/access.ts';
@@ -23,6 +24,8 @@ import { Condition, nowMs } from '../system/clock.ts';
 import { AttemptIo } from './attempt-io.ts';
 import { commitChanges } from './commit.ts';
 import { type EventBatch, Inbox } from './inbox.ts';
+import type { Intervention, InterventionPlan } from './interventions.ts';
+import { Interventions } from './interventions.ts';
 import { Listeners } from './listeners.ts';
 import { LiveRun, type LiveRunOptions, type Work } from './live-run.ts';
 import { Pilots } from './pilots.ts';
@@ -50,6 +53,8 @@ export class Coordinator {
   /** This is notified after each turn. */
   readonly turned = new Condition();
   hasEnded = false;
+  /** True if the coordinator ends without ending its runs and pilots, for a successor to adopt them. */
+  isHandingOver = false;
   readonly listeners: Listeners;
   readonly runnerExits = new RunnerExits();
   /** Takes the link of each client that has shown its key. */
@@ -70,6 +75,9 @@ export class Coordinator {
   readonly #runs = new Map<RunId, LiveRun>();
   readonly #works = new Map<RunId, Work>();
   readonly #standing: boolean;
+  readonly #interventions = new Interventions();
+  /** This counts the calls of `holdOpen` that are under way. */
+  #holds = 0;
   #lastRun = 0;
 
   constructor({ store, where, sites = buildSiteSpecs(where), folder, notify, standing = false }: CoordinatorOptions) {
@@ -156,6 +164,42 @@ export class Coordinator {
     this.#inbox.post({ kind: 'runStopped', run: run.id, ending, when });
   }
 
+  intervene(plan: InterventionPlan): Promise<boolean> {
+    this.#inbox.nextBatch();
+    return this.#interventions.add(plan);
+  }
+
+  /** Opens the port, if workers of these sites will need it. */
+  listenFor(sites: SiteSpec[]): Promise<void> {
+    return this.#pilots.listen([], sites);
+  }
+
+  /** Within an intervention, this makes these the pool's sites, and gives the event that says so. */
+  useSites(wanted: SiteSpec[]): Event {
+    const former = [...this.#state.sites.values()].flatMap(({ spec }) =>
+      wanted.some(({ name }) => name === spec.name) ? [] : { ...spec, workers: 0, minWorkers: 0, fallback: null },
+    );
+    this.#pilots.useSites(wanted);
+    return { kind: 'sitesChanged', sites: [...wanted, ...former] };
+  }
+
+  /** Gives a run's new timeout to the workers that have its attempts, and to all that get any later. */
+  changeTimeout({ id, options }: LiveRun, timeoutMs: number | null): void {
+    options.execution.timeoutMs = timeoutMs;
+    for (const worker of this.#state.workers.keys()) this.#links.send(worker, { kind: 'timeout', run: id, timeoutMs });
+  }
+
+  /** Keeps the pool open until `work` has settled, even while it has no run. */
+  async holdOpen<T>(work: Promise<T>): Promise<T> {
+    this.#holds++;
+    try {
+      return await work;
+    } finally {
+      this.#holds--;
+      this.#inbox.nextBatch();
+    }
+  }
+
   activity({ id }: LiveRun): Activity | undefined {
     const run = this.#state.runs.get(id);
     return run && buildActivity(this.#state, run, nowMs());
@@ -206,6 +250,12 @@ export class Coordinator {
     this.#inbox.post({ kind: 'poolClosing' });
   }
 
+  /** Ends after the present turn, and leaves the runs and the pilots as they are. */
+  handOver(): void {
+    this.isHandingOver ||= !this.#state.closing;
+    this.#inbox.nextBatch();
+  }
+
   /** Works until it is closed and every pilot is gone. If its store fails, it ends the pilots and rejects. */
   async serve(): Promise<void> {
     const store = this.#store;
@@ -215,9 +265,11 @@ export class Coordinator {
       await this.listeners.listenLocally();
       await this.#pilots.listen(readPilots(store, 'unended'));
       while (!this.#state.closing?.closed) {
-        if (!this.#state.closing && (store.failure || (this.#runs.size === 0 && !this.#standing))) this.close();
+        if (!this.#state.closing && (store.failure || (this.#runs.size + this.#holds === 0 && !this.#standing)))
+          this.close();
         const batch = await this.#inbox.take();
-        if (store.superseded) break;
+        if (store.superseded || this.isHandingOver) break;
+        if (!this.#interventions.isEmpty) await this.#interventions.makeAll((each) => this.#intervene(each));
         const beganAtMs = nowMs();
         await this.#turn(batch);
         this.turned.notify();
@@ -228,6 +280,7 @@ export class Coordinator {
       clearInterval(ticking);
       this.hasEnded = true;
       for (const run of this.#runs.values()) run.end(undefined);
+      this.#interventions.close();
       this.#requests.close();
       this.#links.close();
       await this.#valueTransfers.close();
@@ -258,6 +311,17 @@ export class Coordinator {
     for (const callback of afterCommit) callback(!this.#store.failure);
     for (const run of this.#runs.values()) this.#attemptIo.sweep(run);
     this.#valueTransfers.sweep();
+    await this.#attemptIo.trackAssigned(effects.orders);
+    this.#act(effects);
+  }
+
+  async #intervene({ store, write }: Intervention): Promise<void> {
+    const effects = store.transaction(() => {
+      const stepped = step(this.#state, write(), nowMs());
+      commitChanges(this.#store, this.#runs.values(), stepped.changes);
+      if (store.failure) throw store.failure;
+      return stepped;
+    });
     await this.#attemptIo.trackAssigned(effects.orders);
     this.#act(effects);
   }

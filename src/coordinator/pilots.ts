@@ -1,4 +1,5 @@
 /** This module carries out the scheduler's calls on sites, and gives their workers access. */
+
 import { rmSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 import { errorMessage } from '../model/errors.ts';
@@ -7,7 +8,7 @@ import { resolveTimeouts, type SiteCapabilities, type SiteSpec } from '../model/
 import type { Event, SiteCall } from '../scheduler/events.ts';
 import { createDriver } from '../sites/create-driver.ts';
 import { getCapabilities } from '../sites/registry.ts';
-import type { SiteDriver } from '../sites/site-type.ts';
+import type { SiteContext, SiteDriver } from '../sites/site-type.ts';
 import { pilotFile } from '../store/layout.ts';
 import { replaceFile } from '../system/files.ts';
 import type { CoordinatorContext } from './context.ts';
@@ -25,30 +26,42 @@ interface PilotsOptions extends CoordinatorContext {
 export class Pilots {
   readonly #options: PilotsOptions;
   readonly #drivers = new Map<string, SiteDriver>();
+  readonly #contexts = new Map<string, SiteContext>();
 
   constructor(options: PilotsOptions) {
-    const { store, inbox, sites, folder, where, notify } = options;
+    this.#options = options;
+    this.useSites(options.sites);
+  }
+
+  /** A site that has pilots keeps its driver, which holds their processes or knows their jobs. */
+  useSites(sites: SiteSpec[]): void {
+    const { store, state, inbox, folder, where, notify } = this.#options;
     const { token } = store.settings;
     const { orphanMs } = resolveTimeouts(where);
-    this.#options = options;
     for (const spec of sites) {
       const launch = buildLaunchConfig(spec, store.folder, { folder, token, orphanMs });
       launch.prepare();
-      const driver = createDriver({
+      const present = state.sites.get(spec.name)?.pilots.size ? this.#contexts.get(spec.name) : undefined;
+      if (present) {
+        Object.assign(present, launch);
+        continue;
+      }
+      const context: SiteContext = {
         ...launch,
         epoch: store.epoch,
         notify,
-        acceptLink: (pilot, link) => options.accept(pilot, link),
+        acceptLink: (pilot, link) => this.#options.accept(pilot, link),
         report: (status) =>
           inbox.post({ kind: 'pilotsListed', site: spec.name, listing: { ok: true, pilots: [status] } }),
-      });
-      this.#drivers.set(spec.name, driver);
+      };
+      this.#contexts.set(spec.name, context);
+      this.#drivers.set(spec.name, createDriver(context));
     }
   }
 
   /** Opens the port, if any worker will dial from another host, and tells adopted pilots where to dial. */
-  async listen(adopted: PilotInfo[]): Promise<void> {
-    const { sites, where, listeners } = this.#options;
+  async listen(adopted: PilotInfo[], sites = this.#options.sites): Promise<void> {
+    const { where, listeners } = this.#options;
     // Their workers then stop by themselves, even if the batch system cannot be reached to cancel them.
     for (const { id, state } of adopted) if (state === 'ending') this.forget(id);
     const expected = adopted.filter(({ link, state }) => state !== 'ending' && link === 'tcp');
@@ -83,7 +96,7 @@ export class Pilots {
   async #submit(driver: SiteDriver, order: Extract<SiteCall, { kind: 'submit' }>): Promise<SubmitResult> {
     const { site, pilots } = order;
     try {
-      const spec = this.#options.sites.find(({ name }) => name === site);
+      const spec = this.#contexts.get(site)?.spec;
       if (spec?.link === 'tcp') for (const pilot of pilots) this.#grant(pilot, spec.capabilities);
       return await driver.submit(order);
     } catch (error) {

@@ -40,7 +40,7 @@ interface FeederOptions {
 
 export class QueueFeeder {
   readonly #options: FeederOptions;
-  readonly #blocked: BlockedTasks;
+  #blocked: BlockedTasks;
   readonly #wake: () => void;
   readonly #progressed = new Condition();
   #changed = true;
@@ -79,6 +79,20 @@ export class QueueFeeder {
       notify(`the input matches no finished task; the earlier ${count} stay stored, in case they are listed again`);
     }
     onStored?.();
+    this.#announce();
+  }
+
+  /** Tasks have been added to the store behind the input's. */
+  noteAdded(): void {
+    this.#announce();
+  }
+
+  /** Loads the waiting tasks again from the first, since some have been reopened, cancelled or given other options. */
+  rewind(): void {
+    const { store, writer } = this.#options;
+    writer.rewind();
+    this.#blocked.clear();
+    this.#blocked = new BlockedTasks(store.database, writer.id);
     this.#announce();
   }
 

@@ -27,7 +27,7 @@ export function checkWholeInputLimit(waiting: number, read: InputSize): void {
   const limit = READ_AHEAD.finite;
   if (!exceedsLimit(limit, waiting, read)) return;
   throw inputError(
-    `shuffling, priorities and dependencies need the whole input first, and this is over the limit of ${formatCount(limit.tasks)} tasks or ${formatBytes(limit.chars)}`,
+    `shuffling, priorities, dependencies and --detach-to need the whole input first, and this is over the limit of ${formatCount(limit.tasks)} tasks or ${formatBytes(limit.chars)}`,
   );
 }
 

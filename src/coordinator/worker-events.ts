@@ -1,6 +1,9 @@
 /** The events in a worker's reports become events of the scheduler, replies to requests, or notices to the user. */
+
 import { emptyOutcome } from '../model/attempt.ts';
+import type { Notify } from '../model/context.ts';
 import { spell } from '../model/option-names.ts';
+import type { RunId } from '../model/run.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import type { WorkerEvent } from '../wire/messages.ts';
 import type { CoordinatorContext } from './context.ts';
@@ -23,7 +26,8 @@ const WARNINGS = {
 
 export class WorkerEvents {
   readonly #options: WorkerEventsOptions;
-  readonly #notified = new Set<string>();
+  /** These are the keys of what each client has been told. */
+  readonly #notified = new WeakMap<Notify, Set<string>>();
 
   constructor(options: WorkerEventsOptions) {
     this.#options = options;
@@ -31,7 +35,7 @@ export class WorkerEvents {
 
   /** Adding `offsetMs` to a time on the worker's clock gives the time here. */
   handle(worker: string, offsetMs: number, event: WorkerEvent): void {
-    const { inbox, requests, works } = this.#options;
+    const { inbox, requests, runs, works } = this.#options;
     switch (event.kind) {
       case 'started': {
         const { attemptId, slot } = event;
@@ -73,11 +77,15 @@ export class WorkerEvents {
       case 'leaving':
         return inbox.post({ ...event, kind: 'workerLeaving', worker });
       case 'resized': {
-        const { slots, cause } = event;
+        const { slots, cause, cpuLimit } = event;
         // Each limit is mentioned once, however many workers meet it.
         if (cause !== null)
-          this.#notifyOnce(`worker ${worker} uses only ${plural(slots, 'slot')}, because of ${cause}`, cause);
-        return inbox.post({ kind: 'workerResized', worker, slots });
+          this.#notifyOnce(
+            [...runs.keys()],
+            `worker ${worker} uses only ${plural(slots, 'slot')}, because of ${cause}`,
+            cause,
+          );
+        return inbox.post({ kind: 'workerResized', worker, slots, cpuLimit });
       }
       case 'measured':
         return requests.onMeasured(worker, { cpuSeconds: event.cpuSeconds, memoryBytes: event.memoryBytes });
@@ -87,17 +95,23 @@ export class WorkerEvents {
         this.#options.runnerExits.noteExit(event);
         return this.#options.notify(event.message);
       case 'warning':
-        return this.#notifyOnce(WARNINGS[event.code]());
+        return this.#notifyOnce([event.run], WARNINGS[event.code]());
       case 'slowSetup': {
         const isBuiltInRunner = works.get(event.run)?.code !== null;
         const what = isBuiltInRunner ? "the function's setup" : 'the runner to write {"ready": true} to descriptor 4';
-        return this.#notifyOnce(`still waiting for ${what}`);
+        return this.#notifyOnce([event.run], `still waiting for ${what}`);
       }
     }
   }
 
-  #notifyOnce(message: string, key = message): void {
-    if (!this.#notified.has(key)) this.#options.notify(message);
-    this.#notified.add(key);
+  /** Tells the clients of these runs, who on a standing pool do not see the pool's notices. If all have ended, the pool is told. */
+  #notifyOnce(ids: RunId[], message: string, key = message): void {
+    const { runs, notify } = this.#options;
+    const listeners = ids.flatMap((id) => runs.get(id)?.options.notify ?? []);
+    for (const listener of listeners.length > 0 ? listeners : [notify]) {
+      const told = this.#notified.get(listener) ?? new Set();
+      if (!told.has(key)) listener(message);
+      this.#notified.set(listener, told.add(key));
+    }
   }
 }

@@ -131,7 +131,7 @@ export class Mapping {
       const plain = readRecord(name, item);
       const record = decodeRecord(plain, input, decode);
       if (isCall) echoOutput(plain);
-      const hasFailed = record.state === 'failed' || record.state === 'skipped';
+      const hasFailed = item.row.state !== 'done' && item.row.state !== 'waiting';
       const error = hasFailed ? () => buildTaskError(record, plain.thrown) : undefined;
       yield { index, value: isCall ? record.result : record, record, error };
     }

@@ -51,7 +51,7 @@ export function buildTaskError(record: TaskRecord, thrown: string | undefined): 
   const cause = reviveError(thrown);
   const stderrLines = cause ? [] : stderr.trim().split('\n').slice(-SHOWN_STDERR_LINES).filter(Boolean);
   const lines = [
-    `task ${task} (${label}) ${record.state === 'skipped' ? 'was skipped' : 'failed'}${worker ? ` on ${worker}` : ''}: ${error}`,
+    `task ${task} (${label}) ${record.state === 'failed' ? 'failed' : `was ${record.state}`}${worker ? ` on ${worker}` : ''}: ${error}`,
     ...stderrLines.map((line) => `  | ${printable(line, 200)}`),
   ];
   return new TaskError(lines.join('\n'), record, cause);

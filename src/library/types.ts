@@ -181,6 +181,8 @@ export interface MapOptions<Input> extends WorkOptions {
   after?: (input: Input, index: number) => string | number | readonly (string | number)[] | null | undefined;
   /** Idle slots repeat the slowest tasks, and the first success wins. */
   speculate?: boolean;
+  /** This shell command runs once when the map ends, with its summary on stdin. */
+  onEnd?: string;
   /** Use as few pilots as will finish in this time. `estimate` is one task's, until some have been measured. */
   deadline?: Duration;
   estimate?: Duration;

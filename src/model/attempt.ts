@@ -69,7 +69,7 @@ export function emptyOutcome(error: string | null, interrupted: boolean): Outcom
 }
 
 /** What the scheduler made of an attempt. */
-export type Verdict = 'done' | 'failed' | 'suspended' | 'interrupted' | 'lost' | 'superseded' | 'skipped';
+export type Verdict = 'done' | 'failed' | 'suspended' | 'interrupted' | 'lost' | 'superseded' | 'skipped' | 'cancelled';
 
 export interface Assignment {
   attemptId: AttemptId;
@@ -77,6 +77,8 @@ export interface Assignment {
   task: number;
   attempt: number;
   worker: string;
+  /** This is null until the worker has reported the start. */
+  startedAtMs: number | null;
 }
 
 /** A task that ends without being assigned gets an attempt with the number 0, and an empty worker and site. */
@@ -87,7 +89,6 @@ export interface EndedAttempt extends Assignment {
   /** True if the attempt has a row in `assignments`, which must now be deleted. */
   wasStored: boolean;
   slot: number | null;
-  startedAtMs: number | null;
   /** The weight is how many of its worker's slots the attempt was worth. */
   weight: number;
   verdict: Verdict;
@@ -98,5 +99,28 @@ export interface EndedAttempt extends Assignment {
   unconfirmed: boolean;
 }
 
+/** This is the error of a task that was cancelled or withdrawn. */
+export const CANCELLED = 'it was cancelled';
+
 /** The exit status by which a command asks for another attempt, at no cost in retries. */
 export const EXIT_TO_CONTINUE = 85;
+
+/** Builds the row by which a task ends without being assigned. */
+export function buildUnassignedEnd(
+  { attemptId, run, task, rank }: Pick<EndedAttempt, 'attemptId' | 'run' | 'task' | 'rank'>,
+  leaves: NonNullable<EndedAttempt['leaves']> & { state: Verdict },
+  error: string,
+): EndedAttempt {
+  const nowhere = { attempt: 0, worker: '', wasStored: false, site: '', slot: null, startedAtMs: null, weight: 1 };
+  return {
+    attemptId,
+    run,
+    task,
+    rank,
+    ...nowhere,
+    verdict: leaves.state,
+    outcome: emptyOutcome(error, false),
+    leaves,
+    unconfirmed: false,
+  };
+}

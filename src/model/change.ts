@@ -4,6 +4,7 @@ import type { Ending, RunId } from './run.ts';
 
 /** The facts that one turn of the scheduler makes. They are stored together, before anyone hears of them. */
 export interface Changes {
+  /** An assignment comes again once its start is known. */
   assigned: Assignment[];
   /** These attempts were handed back without having started. */
   unassigned: { run: RunId; attemptId: AttemptId }[];

@@ -37,6 +37,8 @@ export interface RunPolicy {
   deadline?: Deadline;
   /** The run's tasks serve another run, whose deadline says how many pilots there are. */
   isAuxiliary?: boolean;
+  /** No task starts, and the run asks for no pilots. */
+  isPaused?: boolean;
 }
 
 export interface ReduceSpec {
@@ -118,6 +120,14 @@ export interface FunctionCode {
 export const BACKGROUND_POLICIES = ['fail', 'wait', 'kill'] as const;
 export type BackgroundPolicy = (typeof BACKGROUND_POLICIES)[number];
 
+/** A run's lines or rows were made into tasks with these options, and so are any that are added later. */
+export interface InputOptions {
+  colsep?: string;
+  maxArgs?: number;
+  /** The per-task options whose values come from each input, as texts with placeholders. */
+  templates: Record<string, string[]>;
+}
+
 /** All that is stored of how a run was asked for. With its tasks, it is enough to resume it. */
 export interface RunSpec extends RunPolicy, Declarations {
   /** The command is null for a function, and if each input is itself a command. */
@@ -126,6 +136,8 @@ export interface RunSpec extends RunPolicy, Declarations {
   shape: InputShape;
   key: string | null;
   shuffle: boolean;
+  /** This is null if a program supplies the inputs. A run of format 1 lacks it. */
+  inputOptions?: InputOptions | null;
   /** `drover run` was typed in this folder. */
   folder: string;
   workdir: string;
@@ -145,6 +157,8 @@ export interface RunSpec extends RunPolicy, Declarations {
   /** The default is `fail`. */
   background?: BackgroundPolicy;
   reduce?: ReduceSpec;
+  /** This command runs once for each ending of the run. */
+  onEnd?: string;
   output: OutputSpec;
 }
 
@@ -202,6 +216,8 @@ export interface Ending {
   thrown?: { worker: string; error: string | null };
   /** A runner did not exit well, so what the done tasks wrote is in doubt. */
   hasFailedExit?: true;
+  /** The batch job that the coordinator runs in is ending, so the next job of a chain can go on. */
+  isOutOfTime?: true;
 }
 
 /** A task that has no outcome yet, with what has been charged to it. */
@@ -231,17 +247,19 @@ export interface ReleasedTasks {
   blockedCount: number;
 }
 
-export type StoredTaskState = 'waiting' | 'done' | 'failed' | 'skipped';
+/** A task is stored as `cancelled` only if the user chose it. Those of a cancelled run still wait. */
+export type StoredTaskState = 'waiting' | 'done' | 'failed' | 'skipped' | 'cancelled';
 
 export interface TaskTotals {
   total: number;
   done: number;
   failed: number;
   skipped: number;
+  cancelled: number;
 }
 
-export function countOpen({ total, done, failed, skipped }: TaskTotals): number {
-  return total - done - failed - skipped;
+export function countOpen({ total, done, failed, skipped, cancelled }: TaskTotals): number {
+  return total - done - failed - skipped - cancelled;
 }
 
 /** What a live run is doing at the moment. */

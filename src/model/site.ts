@@ -76,6 +76,8 @@ export interface SiteOptions {
   scriptBy?: 'stdin' | 'path';
   memoryUnit?: 'kb' | 'mb' | 'gb';
   parallelEnvironment?: string;
+  /** The coordinator runs in batch jobs on this site, and not where the run was submitted. */
+  detachTo?: string;
   idleTimeoutMs?: number;
   orphanTimeoutMs?: number;
   heartbeatTimeoutMs?: number;
@@ -141,4 +143,29 @@ export function resolveTimeouts(where: SiteOptions): Timeouts {
     orphanMs: where.orphanTimeoutMs ?? 10 * MINUTE_MS,
     heartbeatMs: where.heartbeatTimeoutMs ?? 60 * SECOND_MS,
   };
+}
+
+/** These settings only say how a pilot is queued, so one that is running is as good after they have changed. */
+const QUEUE_SETTINGS = ['queue', 'account', 'walltimeMs'] as const;
+const WORKER_SETTINGS = [
+  'setup',
+  'submitArgs',
+  'submitBase',
+  'fixedCapacity',
+  'nodes',
+  'launcher',
+  'node',
+  'link',
+  'redis',
+  'image',
+  'workersPerHost',
+] as const;
+
+/** Says in which ways the pilots of one spec would differ from those of another, which is undefined if it is not in use. */
+export function comparePilots(
+  a: SiteSpec | undefined,
+  b: SiteSpec | undefined,
+): Record<'queueing' | 'slots' | 'worker', boolean> {
+  const differs = (key: keyof SiteSpec): boolean => JSON.stringify(a?.[key]) !== JSON.stringify(b?.[key]);
+  return { queueing: QUEUE_SETTINGS.some(differs), slots: differs('slots'), worker: WORKER_SETTINGS.some(differs) };
 }

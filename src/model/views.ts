@@ -5,8 +5,8 @@ import type { PilotInfo } from './pilot.ts';
 import type { Resources } from './resources.ts';
 import type { Ending } from './run.ts';
 
-/** `interrupted` is any run that has more to do and nobody doing it. */
-export type RunState = 'running' | 'done' | 'failed' | 'cancelled' | 'interrupted';
+/** `interrupted` is any run that has more to do and nobody doing it, unless it is `paused`. */
+export type RunState = 'running' | 'paused' | 'done' | 'failed' | 'cancelled' | 'interrupted';
 export const TASK_STATES = ['done', 'failed', 'skipped', 'cancelled', 'running', 'waiting'] as const;
 export type TaskState = (typeof TASK_STATES)[number];
 
@@ -17,6 +17,8 @@ export interface RunStatus {
   run: string;
   state: RunState;
   tasks: Record<'total' | TaskState, number>;
+  /** So many tasks have no outcome. They count as cancelled once the run is, but `resume` runs them. */
+  open: number;
   /** This is false while the input is being read, and if it was cut off. */
   inputComplete: boolean;
   /** Only the script that made the run's calls can continue it. */
@@ -36,10 +38,32 @@ export interface RunStatus {
   startedAt: string;
   updatedAt: string;
   coordinator: { host: string; pid: number } | null;
+  /** This is set for as long as a chain of batch jobs on this site runs the coordinators. The oldest job comes first. */
+  chain: { site: string; jobs: string[] } | null;
   /** A run that was given to a standing pool names it here. The pilots are then the pool's. */
   pool: string | null;
+  /** These are the few tasks that have been running the longest. */
+  longestRunning: (TaskRef & { worker: string; startedAt: string })[];
+  /** These are the latest events, the oldest first. */
+  events: RunEvent[];
   /** These pilots are not known to have ended. Only a batch pilot has a `job`, and only it can outlive the coordinator. */
   pilots: { id: string; site: string; batch: boolean; state: string; job: string | null; reason: string | null }[];
+}
+
+/** An event is a change that the user has made to a run, or a step of the run's own, such as a handover. */
+export interface RunEvent {
+  atMs: number;
+  message: string;
+}
+
+/** A run is under way if it will go on with no further command, or would if it were not paused. */
+export function isUnderWay(status: RunStatus): boolean {
+  return status.state === 'running' || (status.state === 'paused' && isAttended(status));
+}
+
+/** A run is attended while it has a coordinator, or a chain of jobs that will bring one. It may have ended all the same. */
+export function isAttended({ coordinator, chain }: RunStatus): boolean {
+  return coordinator !== null || chain !== null;
 }
 
 export type RunRow = Pick<RunStatus, 'run' | 'state' | 'tasks' | 'inputComplete' | 'command' | 'updatedAt' | 'leftMs'>;
@@ -166,6 +190,8 @@ export interface Timeline {
   fromMs: number;
   toMs: number;
   lanes: { worker: string; slot: number; spans: Span[] }[];
+  /** These are the run's events, of which the latest are given if they are very many. */
+  events: RunEvent[];
   page: number;
   pages: number;
 }

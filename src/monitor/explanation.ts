@@ -1,8 +1,11 @@
 /** How a run or a task stands, in sentences. The reasons for a wait come from the scheduler. */
+
+import { CANCELLED } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import { formatCount, formatDuration, formatSeconds, SECOND_MS } from '../model/units.ts';
 import type { RunStatus, TaskRow } from '../model/views.ts';
+import { isUnderWay } from '../model/views.ts';
 import { findStopCause, nextSteps } from '../results/next-steps.ts';
 import type { Observation } from './observation.ts';
 
@@ -11,6 +14,7 @@ const toSentence = (text: string): string =>
 
 function explainNoAnswer({ status, noAnswerReason }: Observation): string[] {
   const { coordinator, waitingFor, updatedAt } = status;
+  if (!coordinator) return [status.state === 'paused' ? 'It is paused.' : `It is waiting for ${waitingFor}.`];
   const agoMs = Math.max(SECOND_MS, Date.now() - Date.parse(updatedAt));
   return [
     `Its coordinator, pid ${coordinator?.pid} on ${coordinator?.host}, cannot be reached from here: ${noAnswerReason}. It may be suspended, or on another host.`,
@@ -20,8 +24,13 @@ function explainNoAnswer({ status, noAnswerReason }: Observation): string[] {
 
 function explainStop(status: RunStatus): string[] {
   const { state, ending } = status;
-  if (state === 'done' || (state === 'failed' && ending?.kind !== 'halted')) return [];
-  const cause = findStopCause(status) ?? (state === 'cancelled' ? 'it was cancelled' : 'it was interrupted');
+  if (
+    state === 'done' ||
+    (state === 'failed' && ending?.kind !== 'halted') ||
+    (state === 'cancelled' && status.open === 0)
+  )
+    return [];
+  const cause = findStopCause(status) ?? `it was ${state}`;
   return [
     toSentence(`nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`),
     ...nextSteps(status, (command) => `"${command}".`),
@@ -30,8 +39,8 @@ function explainStop(status: RunStatus): string[] {
 
 export function explainRun(seen: Observation): string[] {
   const { status, answer: { explanation } = {} } = seen;
-  const { state, tasks, merge } = status;
-  if (state !== 'running') return explainStop(status);
+  const { tasks, merge } = status;
+  if (!isUnderWay(status)) return explainStop(status);
   if (!explanation) return explainNoAnswer(seen);
   const isMerging = merge && tasks.running + tasks.waiting === 0 && status.inputComplete;
   const running =
@@ -42,13 +51,15 @@ export function explainRun(seen: Observation): string[] {
   return [lead, ...(explanation.length > 0 || isMerging ? explanation : ['No other is waiting.'])];
 }
 
-export function explainTask(seen: Observation, { state, attempts, seconds, worker, error }: TaskRow): string[] {
+export function explainTask(seen: Observation, { task, state, attempts, seconds, worker, error }: TaskRow): string[] {
   const { status, answer } = seen;
   const tries = attempts > 1 ? `, at attempt ${attempts}` : '';
   if (state === 'done') return [`It is done: it took ${formatSeconds(seconds ?? 0)} on ${worker}${tries}.`];
   const rerun = `"drover resume ${shellWord(status.run)} --failed" runs it again.`;
   if (state === 'failed') return [toSentence(`it failed${worker ? ` on ${worker}` : ''}${tries}: ${error}`), rerun];
   if (state === 'skipped') return [toSentence(`it was skipped: ${error}`), rerun];
-  const why = status.state === 'running' ? (answer?.explanation ?? explainNoAnswer(seen)) : explainStop(status);
+  if (state === 'cancelled' && error === CANCELLED)
+    return ['It was cancelled.', `"drover redo ${shellWord(status.run)} --task ${task}" runs it again.`];
+  const why = isUnderWay(status) ? (answer?.explanation ?? explainNoAnswer(seen)) : explainStop(status);
   return error === null ? why : [...why, toSentence(`its last attempt failed: ${error}`)];
 }

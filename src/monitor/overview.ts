@@ -1,8 +1,10 @@
 /** A run's overview, which `status --watch`, `explain` and the dashboard's first tab show. */
+
 import { truncate } from '../model/labels.ts';
 import { sum } from '../model/sum.ts';
 import { SECOND_MS } from '../model/units.ts';
 import type { Overview } from '../model/views.ts';
+import { isUnderWay } from '../model/views.ts';
 import { chooseAdvice, describePilotTime } from './advice.ts';
 import { buildHistogram, buildTimeSeries, computeThroughput } from './charts.ts';
 import type { Usage } from './coordinator-link.ts';
@@ -19,7 +21,7 @@ export function buildOverview(seen: Observation, usage: Map<string, Usage>, labe
   const history = readPoolHistory(seen);
   const { statistics, lifetimes } = history;
   const { series, verdicts, failures, recentFailures } = statistics;
-  const isRunning = status.state === 'running';
+  const isRunning = isUnderWay(status);
   const endMs = computeEndMs(history);
   // Statistics that lag have nothing of the last moments, which would look like a lull.
   const untilMs = isRunning && (verdicts.done?.count ?? 0) < run.done ? statistics.lastEndMs : endMs;

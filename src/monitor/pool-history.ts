@@ -1,9 +1,10 @@
 /** When a run's pilots and workers were there, and where their time went. */
+
 import { mergeRunName } from '../model/merge.ts';
 import type { PilotInfo, WorkerRegistration } from '../model/pilot.ts';
 import { endPause, type RunStatistics } from '../model/statistics.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
-import { PILOT_USES, type PilotHours } from '../model/views.ts';
+import { isUnderWay, PILOT_USES, type PilotHours } from '../model/views.ts';
 import type { PoolSnapshot, RunningAttempt } from '../scheduler/explain/snapshot.ts';
 import { readLastSeenMs } from '../store/engine/lease.ts';
 import { readOrphanedTimes, readPilots, readWorkers } from '../store/read/pilots.ts';
@@ -43,7 +44,7 @@ function findLastSeenMs({ state, endedAtMs }: PilotInfo, nowMs: number | null): 
 }
 
 export function readPoolHistory({ store, run, status, answer }: Observation): PoolHistory {
-  const isRunning = status.state === 'running';
+  const isRunning = isUnderWay(status);
   const statistics = readStatistics(store, run, isRunning);
   if (isRunning) endPause(statistics);
   const merges = findRun(store, mergeRunName(run.name));

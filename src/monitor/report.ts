@@ -6,6 +6,7 @@ import { parseTaskLine } from '../model/tasks.ts';
 import { KIB, MIB } from '../model/units.ts';
 import { toPlainJson } from '../model/value.ts';
 import type { AttemptOutput, ReportData, TaskQuery } from '../model/views.ts';
+import { isUnderWay } from '../model/views.ts';
 import { readReferredValues } from '../results/value-json.ts';
 import { checkRecognizable, findFingerprinted, readFingerprints } from '../secrets/fingerprints.ts';
 import { Redactor } from '../secrets/redactor.ts';
@@ -35,7 +36,7 @@ export async function buildReport(monitor: RunMonitor, refreshMs: number | null)
     timelines: [],
     tasks: [],
     outputs: {},
-    refreshMs: overview.status.state === 'running' ? refreshMs : null,
+    refreshMs: isUnderWay(overview.status) ? refreshMs : null,
   };
   do report.timelines.push(await monitor.timeline(report.timelines.length));
   while (report.timelines.length < Math.min(MAX_TIMELINES, report.timelines[0]?.pages ?? 0));

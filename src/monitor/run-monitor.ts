@@ -8,23 +8,28 @@ import { abbreviate } from '../model/labels.ts';
 import { TASKS_PER_PAGE } from '../model/task-query.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
 import type { AttemptOutput, Overview, TaskDetail, TaskPage, TaskQuery, Timeline } from '../model/views.ts';
+import { isUnderWay } from '../model/views.ts';
+import { reviewChain } from '../results/chain-jobs.ts';
+import { formatInputLabel } from '../results/input-label.ts';
 import { noSuchTask, requireRun, resolveRunName } from '../results/run-names.ts';
 import { buildRunStatus } from '../results/status.ts';
 import type { InspectionQuery } from '../server/inspection.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
+import { readEvents } from '../store/events.ts';
 import { folderOfRun } from '../store/layout.ts';
-import { readAssignments } from '../store/read/attempts.ts';
+import { readRunningAttempts } from '../store/read/attempts.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { findTaskById, readTaskInput } from '../store/read/tasks.ts';
 import { CoordinatorLink } from './coordinator-link.ts';
 import type { Observation } from './observation.ts';
 import { buildOverview } from './overview.ts';
 import { findTasks } from './task-search.ts';
-import { buildTaskDetail, formatInputLabel, readAttemptOutput, readHistories, requireTask } from './task-views.ts';
+import { buildTaskDetail, readAttemptOutput, readHistories, requireTask } from './task-views.ts';
 import { planTimeline, readLanes } from './timeline.ts';
 
 /** As JSON, two streams and a value of this size stay under a megabyte, whatever their bytes. */
 const OUTPUT_BYTES = 48 * KIB;
+const MAX_EVENTS = 500;
 
 export class RunMonitor {
   readonly name: string;
@@ -52,7 +57,8 @@ export class RunMonitor {
     const [fromMs, toMs] = window ?? whole;
     const workers = pages[page] ?? [];
     const lanes = await this.observe({ workers }, (seen) => readLanes(seen, workers, fromMs, toMs));
-    return { fromMs, toMs, lanes, page, pages: pages.length };
+    const events = await this.observe(undefined, ({ store, run }) => readEvents(store, run.id, MAX_EVENTS));
+    return { fromMs, toMs, lanes, events, page, pages: pages.length };
   }
 
   tasks(query: TaskQuery, limit = TASKS_PER_PAGE): Promise<TaskPage> {
@@ -89,12 +95,13 @@ export class RunMonitor {
     question: Omit<InspectionQuery, 'run'> | undefined,
     use: (seen: Observation) => T | Promise<T>,
   ): Promise<T> {
+    if (question) await reviewChain(this.name);
     const store = new ReadOnlyStore(folderOfRun(this.name));
     const answer = question && findLiveOwner(store.folder) ? await this.#link.ask(question) : undefined;
     try {
       const status = buildRunStatus(store, this.name, findLiveOwner(store.folder));
       const run = requireRun(store, this.name);
-      const running = status.state === 'running' ? (answer?.running ?? readAssignments(store, run.id)) : [];
+      const running = isUnderWay(status) ? (answer?.running ?? readRunningAttempts(store, run.id)) : [];
       return await use({
         store,
         run,

@@ -1,19 +1,23 @@
 /** Finds the tasks that match the dashboard's filters, in input order. */
+
 import { setImmediate } from 'node:timers/promises';
 import { OTHER_FAILURES } from '../model/statistics.ts';
 import { createTaskFilter, parseSearchText } from '../model/task-query.ts';
 import type { TaskPage, TaskQuery, TaskRow } from '../model/views.ts';
+import { formatInput } from '../results/input-label.ts';
 import { wasStopped } from '../results/status.ts';
 import { readTask, type StoredResult, searchTasks, type TaskSearch } from '../store/read/results.ts';
 import { ROWS_PER_STEP } from '../store/read/store-reader.ts';
 import { findFirstPosition } from '../store/read/tasks.ts';
 import { readStatistics } from '../store/statistics.ts';
 import type { Observation } from './observation.ts';
-import { buildTaskRow, formatInput } from './task-views.ts';
+import { buildTaskRow } from './task-views.ts';
 
 /** Yields pages of the tasks that SQL cannot rule out. */
 function* readCandidates({ store, run }: Observation, query: TaskQuery, limit: number): Generator<StoredResult[]> {
-  const state = query.state === 'cancelled' || query.state === 'running' ? 'waiting' : query.state;
+  // The cancelled tasks of a run that was stopped are stored in two states.
+  const state =
+    query.state === 'running' ? 'waiting' : query.state === 'cancelled' && wasStopped(run) ? undefined : query.state;
   const search: TaskSearch = { state, ...parseSearchText(query) };
   for (let from = findFirstPosition(store, run.id); from !== undefined && from < run.endPosition; ) {
     const to = Math.min(run.endPosition, from + ROWS_PER_STEP);
@@ -36,7 +40,8 @@ export async function findTasks(seen: Observation, query: TaskQuery, limit: numb
   const { store, run } = seen;
   const { failure, from = 0 } = query;
   const state = failure === undefined ? query.state : 'failed';
-  if (run.total === 0 || (state === 'cancelled' && !wasStopped(run))) return { tasks: [], next: null };
+  if (run.total === 0 || (state === 'cancelled' && !wasStopped(run) && run.cancelled === 0))
+    return { tasks: [], next: null };
   const listedFailures = failure === OTHER_FAILURES ? readStatistics(store, run).failures : [];
   const matches = createTaskFilter({ ...query, state }, listedFailures);
   const pages = state === 'running' ? readRunning(seen) : readCandidates(seen, { ...query, state }, limit + 1);

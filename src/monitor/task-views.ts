@@ -3,16 +3,15 @@
 import { setImmediate } from 'node:timers/promises';
 import { parseCommand } from '../inputs/placeholders.ts';
 import { STREAMS } from '../model/attempt.ts';
-import { printable } from '../model/bytes.ts';
 import { catchDroverError, DroverError } from '../model/errors.ts';
-import { type Input, type InputShape, inputToWords, splitMembers, unquote, untag } from '../model/input.ts';
-import { abbreviate, truncate } from '../model/labels.ts';
+import { truncate } from '../model/labels.ts';
 import { describeWork, type RunSpec } from '../model/run.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render } from '../model/template.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { isTagged, toPlainJson } from '../model/value.ts';
 import type { AttemptOutput, AttemptView, TaskDetail, TaskRow } from '../model/views.ts';
+import { formatInputLabel } from '../results/input-label.ts';
 import { noSuchTask } from '../results/run-names.ts';
 import { resolveTaskState } from '../results/status.ts';
 import { readLastAttemptRow } from '../store/read/attempts.ts';
@@ -24,26 +23,9 @@ import { explainTask } from './explanation.ts';
 import type { Observation } from './observation.ts';
 import { emulateTerminal } from './terminal-emulator.ts';
 
-const MAX_LABEL_CHARS = 200;
 const MAX_ERROR_CHARS = 1000;
 export const MAX_COMMAND_CHARS = 4000;
 const MAX_ATTEMPTS = 100;
-
-/** A row of a table is shown with the names of its columns. */
-export function formatInput(input: Input, shape: InputShape): string {
-  const cells = shape.json || shape.tasks || shape.grouped ? [] : splitMembers(untag(input));
-  const named = cells.flatMap(({ name, value }) => (name === undefined ? [] : `${name}=${unquote(value)}`));
-  const text = (named.length > 1 ? named : inputToWords(input, shape)).join(' ');
-  if (!shape.json) return text;
-  // Python's JSON has an escape for each letter that is not ASCII.
-  return text.replace(/\\(?:\\|u(?!00[0-7])([\da-f]{4}))/gi, (all, hex?: string) =>
-    hex ? String.fromCharCode(Number.parseInt(hex, 16)) : all,
-  );
-}
-
-export function formatInputLabel(input: Input, shape: InputShape): string {
-  return abbreviate(printable(abbreviate(formatInput(input, shape), MAX_LABEL_CHARS), Infinity), MAX_LABEL_CHARS);
-}
 
 export function requireTask({ store, run }: Observation, task: number): NonNullable<ReturnType<typeof readTask>> {
   const row = readTask(store, run.id, task);
@@ -65,7 +47,9 @@ export function buildTaskRow({ store, run, runningTasks }: Observation, row: Sto
     attempts: attempts + Number(state === 'running'),
     worker: isOpen ? worker : row.worker,
     seconds: isOpen ? secondsSince(startedAtMs) : row.seconds,
-    error: failure?.message ?? (state === 'skipped' ? error && truncate(error, MAX_ERROR_CHARS) : null),
+    error:
+      failure?.message ??
+      (state === 'skipped' || row.state === 'cancelled' ? error && truncate(error, MAX_ERROR_CHARS) : null),
     failure: isOpen ? null : (failure?.key ?? null),
   };
 }

@@ -3,8 +3,8 @@ import type { ResourceRequest, TaskOptions } from '../model/resources.ts';
 import type { OutputSpec, RunSpec } from '../model/run.ts';
 import { oneOf } from './values.ts';
 
-/** A request comes from `drover run`, from `drover resume` or `redo`, from a script's map, or from a broadcast. */
-export type RequestKind = 'run' | 'resume' | 'map' | 'broadcast';
+/** A request comes from `drover run`, from `drover resume` or `redo`, from a script's map, from a broadcast, or from `drover set` or `add`. */
+export type RequestKind = 'run' | 'resume' | 'map' | 'broadcast' | 'set' | 'add';
 
 export interface RunOption<Value> {
   /** The option as the help shows it. One that has no `<VALUE>` is a switch, and is given `true` or `false`. */

@@ -14,7 +14,9 @@ const ANY_RUN = ['run', 'resume', 'map'] as const;
 const NEW_WORK = ['run', 'map', 'broadcast'] as const;
 const NEW_RUN = ['run', 'map'] as const;
 const COMMAND_LINE = ['run', 'resume'] as const;
-const READ_INPUT = ['run'] as const;
+const READ_INPUT = ['run', 'add'] as const;
+/** These can be changed while the run is live. */
+const LIVE_RUN = [...ANY_RUN, 'set'] as const;
 
 const choice = <Choice extends string>(...choices: Choice[]): Pick<RunOption<Choice>, 'choices' | 'read'> => ({
   choices,
@@ -109,7 +111,7 @@ export const RUN_OPTIONS = {
     cpus: option<number>({
       flag: '--cpus <N>',
       help: 'the CPUs that one task needs',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       read: values.number('a number of CPUs from 0.01 to 100,000', (cpus) => cpus >= 0.01 && cpus <= 1e5),
       store: inResources('cpus'),
@@ -118,7 +120,7 @@ export const RUN_OPTIONS = {
     memory: option<number[]>({
       flag: '--memory <SIZE[,SIZE...]>',
       help: 'the memory that one task needs: 4G; 16G,64G gives more on a retry',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       read: values.growingSizes,
       store: inResources('memory'),
@@ -127,7 +129,7 @@ export const RUN_OPTIONS = {
     gpus: option<number>({
       flag: '--gpus <N>',
       help: 'GPUs that each task has to itself',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       read: values.number('a whole number of GPUs up to 1,024', (n) => Number.isInteger(n) && n >= 0 && n <= 1024),
       store: inResources('gpus'),
@@ -136,7 +138,7 @@ export const RUN_OPTIONS = {
     priority: option<number>({
       flag: '--priority <N>',
       help: 'higher goes first: among the runs of a pool, or as a column among tasks',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       read: values.number('a number between -1e15 and 1e15', (priority) => Math.abs(priority) <= 1e15),
       store: inResources('priority'),
@@ -145,7 +147,7 @@ export const RUN_OPTIONS = {
     site: option<string>({
       flag: '--site <SITE>',
       help: 'run only on this one of the sites in use',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       read: values.nonEmpty,
       store: inResources('site'),
@@ -154,7 +156,7 @@ export const RUN_OPTIONS = {
     timeout: option<number>({
       flag: '--timeout <DURATION>',
       help: 'fail an attempt that takes longer: 90s, 1h30m, 01:30:00',
-      usedBy: EVERY_REQUEST,
+      usedBy: [...EVERY_REQUEST, 'set'],
       inPython: true,
       read: values.positiveDuration,
       store: inSpec('timeoutMs'),
@@ -163,7 +165,7 @@ export const RUN_OPTIONS = {
     retries: option<number>({
       flag: '--retries <N>',
       help: 'attempts after the first (default 0)',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       read: values.wholeNumber(0),
       store: inSpec('retries'),
@@ -211,7 +213,7 @@ export const RUN_OPTIONS = {
     retryDelay: option<number>({
       flag: '--retry-delay <DURATION>',
       help: 'wait this long before a retry',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       read: parseDuration,
       store: inSpec('retryDelayMs'),
@@ -219,7 +221,7 @@ export const RUN_OPTIONS = {
     halt: option({
       flag: '--halt <RULE>',
       help: 'stop early: now,fail=1 or soon,fail=10%',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       read: values.halt,
       choices: ['now,fail=1', 'soon,fail=1'],
       store: inSpec('halt'),
@@ -228,7 +230,7 @@ export const RUN_OPTIONS = {
       flag: '--speculate',
       help: 'idle slots repeat the slowest tasks; the first success wins',
       negation: 'on resume: stop doing that',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       inPython: true,
       store: inSpec('speculate'),
     }),
@@ -299,7 +301,7 @@ export const RUN_OPTIONS = {
       inPython: true,
       read: values.containerName,
     }),
-    noContainer: toggle({ flag: '--no-container', help: "run an experiment's commands directly", usedBy: READ_INPUT }),
+    noContainer: toggle({ flag: '--no-container', help: "run an experiment's commands directly", usedBy: ['run'] }),
     containerRuntime: option({
       flag: '--container-runtime <PROGRAM>',
       help: 'docker, podman or apptainer (default: the first found)',
@@ -364,13 +366,13 @@ export const RUN_OPTIONS = {
     deadline: option({
       flag: '--deadline <DURATION>',
       help: 'use as few pilots as will finish in this time',
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       read: values.positiveDuration,
     }),
     estimate: option({
       flag: '--estimate <DURATION>',
       help: "one task's time, until some have been measured",
-      usedBy: ANY_RUN,
+      usedBy: LIVE_RUN,
       read: values.positiveDuration,
     }),
     pool: option<string>({
@@ -462,6 +464,26 @@ export const RUN_OPTIONS = {
       flag: '--detach',
       help: "go on in the background, and print the run's name",
       usedBy: COMMAND_LINE,
+    }),
+    detachTo: option({
+      flag: '--detach-to <SITE>',
+      help: 'the same, in a chain of small batch jobs there, and not on this host',
+      usedBy: COMMAND_LINE,
+      read: values.nonEmpty,
+    }),
+    detachWalltime: option({
+      flag: '--detach-walltime <DURATION>',
+      help: "the time limit of each of those jobs (default: a pilot's)",
+      usedBy: COMMAND_LINE,
+      read: values.positiveDuration,
+    }),
+    onEnd: option<string>({
+      flag: '--on-end <COMMAND>',
+      help: 'run this when the run ends, with its summary on stdin',
+      usedBy: LIVE_RUN,
+      inPython: true,
+      read: values.anyText,
+      store: inSpec('onEnd'),
     }),
   }),
 };

@@ -85,6 +85,10 @@ export class OutputFile {
     for (const earlier of this.#earlierVersions) for (const { task } of earlier.entries()) this.#uncopied.add(task);
   }
 
+  get isRegular(): boolean {
+    return this.#draft !== undefined;
+  }
+
   /** What goes to a pipe or a device is gone, as it is from stdout. */
   get mayDropOutput(): boolean {
     return !this.#draft || this.#draft.version !== undefined;

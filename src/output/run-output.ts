@@ -4,6 +4,7 @@ import type { Notify } from '../model/context.ts';
 import { spell } from '../model/option-names.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Ending } from '../model/run.ts';
+import { TaskSet } from '../model/task-set.ts';
 import { plural } from '../model/units.ts';
 import type { TaskUpdate } from '../results/updates.ts';
 import { findPrintableFile, readWholeJson } from '../results/value-json.ts';
@@ -22,19 +23,25 @@ export interface OutputOptions {
   signal?: AbortSignal;
   /** The writer calls this if it had to leave out output that the store has dropped. */
   onIncomplete?(this: void): void;
+  /** The writer calls this when tasks have lost outcomes that it may have yielded. */
+  onReopened?(this: void, tasks: number[]): void;
 }
 
 /** Yields each of the run's pages once it has been written, and returns how the run ended. */
 export async function* writeOutput(
   run: RunHandle,
-  { terminal, notify, signal, onIncomplete }: OutputOptions,
+  { terminal, notify, signal, onIncomplete, onReopened }: OutputOptions,
 ): AsyncGenerator<TaskUpdate[], Ending | undefined> {
   const { spec } = run.definition;
   const { output } = spec;
   const files = new ResultFiles(run);
   await files.begin(notify);
-  const file = output.file ? await OutputFile.open(run, output.file) : undefined;
-  const printer = (terminal ?? file) && new Printer(terminal, buildRunInfo({ name: run.name, spec }), output, file);
+  const openPrinter = (to: OutputFile | undefined): Printer | undefined =>
+    (terminal ?? to) && new Printer(terminal, buildRunInfo({ name: run.name, spec }), output, to);
+  let file = output.file ? await OutputFile.open(run, output.file) : undefined;
+  let printer = openPrinter(file);
+  const written = new TaskSet();
+  let isRewriting = false;
   const mayDropOutput = file ? file.mayDropOutput : terminal !== undefined || output.resultsDir !== null;
   if (!mayDropOutput && output.keepOutput !== 'all')
     notify(
@@ -46,7 +53,21 @@ export async function* writeOutput(
   try {
     let next = await pages.next();
     for (; !next.done; next = await pages.next()) {
-      const page = next.value.filter((item) => item.kind !== 'value' && item.kind !== 'started');
+      const [first] = next.value;
+      if (first?.kind === 'reopened') {
+        for (const task of first.tasks) written.delete(task);
+        onReopened?.(first.tasks);
+        // Every outcome comes again now. A file is written anew, and anything else gets only what it has not had.
+        if (!output.file || !file?.isRegular) continue;
+        await file.close();
+        file = await OutputFile.open(run, output.file);
+        printer = openPrinter(file);
+        isRewriting = true;
+        continue;
+      }
+      const all = next.value.filter((item) => 'row' in item);
+      const fresh = all.filter((update) => update.kind !== 'taskEnded' || !written.has(update.row.task));
+      const page = isRewriting ? all : fresh;
       const outcomes = page.filter((update) => update.kind !== 'running').filter(({ kind }) => kind === 'taskEnded');
       for (const update of printer || output.resultsDir ? outcomes : []) {
         const valueFile = findResultFile(update);
@@ -54,11 +75,12 @@ export async function* writeOutput(
         const inputFile = findPrintableFile(update.row.input);
         if (inputFile) update.row.input = readWholeJson(update.row.input, await run.findValueFile(inputFile.id));
       }
-      await files.add(outcomes);
+      await files.add(outcomes.filter(({ row }) => !written.has(row.task)));
       if (printer) await printer.print(page, signal);
       else page.forEach(skipOutput);
       await file?.commit(outcomes);
-      yield page;
+      for (const { row } of outcomes) written.add(row.task);
+      yield fresh;
       signal?.throwIfAborted();
     }
     await printer?.finish();

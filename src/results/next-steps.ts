@@ -1,9 +1,12 @@
 /** Why a run has stopped, and what the user can do next. The closing summary, `status` and `explain` all say this. */
+
 import { shellWord } from '../model/quote.ts';
 import type { RunStatus } from '../model/views.ts';
+import { isUnderWay } from '../model/views.ts';
 
-export function findStopCause({ state, ending }: RunStatus): string | undefined {
-  if (state === 'running' || state === 'done') return undefined;
+export function findStopCause(status: RunStatus): string | undefined {
+  const { state, ending } = status;
+  if (isUnderWay(status) || state === 'done') return undefined;
   if (ending === null && state === 'interrupted') return 'its coordinator was killed or could not go on';
   return ending?.message;
 }
@@ -17,6 +20,10 @@ export function nextSteps(status: RunStatus, formatCommand = (command: string): 
   const steps: string[] = [];
   const add = (purpose: string, words: string): void =>
     void steps.push(`${purpose}: ${formatCommand(`drover ${words}`)}`);
+  if (isUnderWay(status)) {
+    add('To go on', `resume ${name}`);
+    return steps;
+  }
   if (status.needsScript) {
     if (tasks.failed > 0) add('To see the failures', `results ${name} --failed`);
     if (!status.inputComplete || tasks.done < tasks.total)
@@ -30,11 +37,13 @@ export function nextSteps(status: RunStatus, formatCommand = (command: string): 
   } else if (!status.inputComplete) {
     steps.push('The input was cut off before its end, so the run is not complete.');
     steps.push(`To go on, repeat the "drover run" line, input and all, ${withName}`);
-  } else if (tasks.waiting + tasks.cancelled > 0 || merge?.state === 'pending') {
-    add('To go on', pool && !ending ? `serve --pool ${shellWord(pool)}` : `resume ${name}`);
+  } else if (status.open > 0 || merge?.state === 'pending') {
+    add('To go on', pool && !ending && state !== 'paused' ? `serve --pool ${shellWord(pool)}` : `resume ${name}`);
   }
   if (merge?.state === 'failed') add('To merge again', `resume ${name} [--reduce COMMAND]`);
-  if (tasks.failed + tasks.skipped > 0) {
+  const chosen = tasks.cancelled + tasks.waiting - status.open;
+  if (chosen > 0) add('To run the cancelled tasks after all', `redo ${name} --state cancelled`);
+  if (tasks.failed > 0 || (tasks.skipped > 0 && chosen === 0)) {
     add('To see the failures', `results ${name} --failed`);
     add('To rerun them', `resume ${name} --failed`);
   }

@@ -9,6 +9,7 @@ import type { RunSpec } from '../model/run.ts';
 import { KIB } from '../model/units.ts';
 import { parseReference } from '../model/value-file.ts';
 import type { RunStatus } from '../model/views.ts';
+import { Chain } from '../store/chain.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun, pilotFile } from '../store/layout.ts';
 import { readPilots } from '../store/read/pilots.ts';
@@ -18,6 +19,7 @@ import { findRun, nameBeforeRestart, type StoredRun } from '../store/read/runs.t
 import { readTaskState } from '../store/read/tasks.ts';
 import { findStoredValueFile, missingValueError } from '../store/read/value-files.ts';
 import { readRange, unlessMissing } from '../system/files.ts';
+import { reviewChain } from './chain-jobs.ts';
 import { requireRun, resolveRunName } from './run-names.ts';
 import { guardInputOrder, selectTasks, TaskSelector } from './select-tasks.ts';
 import { buildRunStatus, wasStopped } from './status.ts';
@@ -142,7 +144,8 @@ export class ResultReader {
   /** Refreshes the store once or, with `follow`, again and again until after the coordinator has gone. */
   async *#poll(follow: boolean): AsyncGenerator<void> {
     for (;;) {
-      const last = !follow || !findLiveOwner(this.#store.folder);
+      if (follow) await reviewChain(this.name);
+      const last = !follow || !(findLiveOwner(this.#store.folder) ?? Chain.findActive(this.#store.folder));
       this.#store.refresh();
       yield;
       if (last) return;

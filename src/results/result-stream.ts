@@ -44,15 +44,20 @@ export class ResultStream {
   /** In input order, every task before this position is known to have its outcome. */
   #settledTo = -Infinity;
 
-  constructor(store: Store, writer: RunWriter, output: OutputSpec) {
+  constructor(store: Store, writer: RunWriter, output: OutputSpec, updates = new UpdateReader(store)) {
     this.#store = store;
     this.#writer = writer;
     this.#output = output;
-    this.#updates = new UpdateReader(store);
+    this.#updates = updates;
     this.#lastEarlierRow = store.lastAttemptRow;
     this.#lastRow = store.lastAttemptRow;
     this.#position = writer.firstPosition;
     this.#isContinued = writer.hasEverHadTasks;
+  }
+
+  /** Gives a stream that has every outcome again, as those of a continued run. */
+  restart(): ResultStream {
+    return new ResultStream(this.#store, this.#writer, this.#output, this.#updates);
   }
 
   /** Attempts up to this row have been given out. */

@@ -14,16 +14,26 @@ import { DroverError, usageError } from '../model/errors.ts';
 import { findCells, type Input, inputToWords, normalizeColumnName } from '../model/input.ts';
 import { shellWord } from '../model/quote.ts';
 import { fieldWords, render } from '../model/template.ts';
+import { Chain } from '../store/chain.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
-import { readAssignments } from '../store/read/attempts.ts';
+import { readRunningAttempts } from '../store/read/attempts.ts';
 import type { StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
-import { findFirstPosition, hasTaskIds, isInInput, readTasksBetween, type TaskSummary } from '../store/read/tasks.ts';
+import {
+  findFirstPosition,
+  hasTaskIds,
+  isInInput,
+  readTaskSummaries,
+  readTasksBetween,
+  type TaskSummary,
+} from '../store/read/tasks.ts';
 import { resolveTaskState } from './status.ts';
 import { readStoredInput } from './value-json.ts';
 
 type Candidate = Pick<TaskSummary, 'task' | 'input' | 'state'>;
 type Range = [first: number, last: number];
+
+const MAX_LOOKED_UP = 4096;
 
 /**
  * Yields pages of the chosen tasks' numbers, in input order. A page may be empty, so that the caller can let others
@@ -75,7 +85,11 @@ export class TaskSelector {
   /** Reads again which tasks are running. */
   refresh(): void {
     const matters = this.#choice.states.some((state) => ['running', 'waiting', 'cancelled'].includes(state));
-    const assignments = matters && findLiveOwner(this.#store.folder) ? readAssignments(this.#store, this.#run.id) : [];
+    const { folder } = this.#store;
+    const assignments =
+      matters && (findLiveOwner(folder) ?? Chain.findActive(folder))
+        ? readRunningAttempts(this.#store, this.#run.id)
+        : [];
     this.#running = new Set(assignments.map(({ task }) => task));
   }
 
@@ -91,12 +105,22 @@ export class TaskSelector {
 
   *pages(): Generator<number[]> {
     let count = 0;
-    for (const page of this.#readPages()) {
+    for (const page of this.#readCandidates()) {
       const tasks = page.filter((candidate) => this.has(candidate)).map(({ task }) => task);
       count += tasks.length;
       yield tasks;
     }
     if (count === 0) this.#suggestNearestValues();
+  }
+
+  /** Tasks that are chosen by their numbers are looked up, so that the size of the run does not matter. */
+  #readCandidates(): Iterable<TaskSummary[]> {
+    const { id, endPosition } = this.#run;
+    const isOnlyRunning = this.#choice.states.length > 0 && this.#choice.states.every((state) => state === 'running');
+    const tasks = isOnlyRunning ? [...this.#running] : this.named;
+    return tasks && tasks.length <= MAX_LOOKED_UP
+      ? [readTaskSummaries(this.#store, id, tasks, endPosition)]
+      : this.#readPages();
   }
 
   *#readPages(): Generator<TaskSummary[]> {

@@ -2,18 +2,26 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { catchDroverError, DroverError } from '../model/errors.ts';
+import type { PilotInfo } from '../model/pilot.ts';
 import { countOpen, describeWork, type StoredTaskState } from '../model/run.ts';
 import type { RunState, RunStatus, TaskState } from '../model/views.ts';
+import { isAttended } from '../model/views.ts';
 import { getCapabilities } from '../sites/registry.ts';
+import { Chain } from '../store/chain.ts';
 import { findLiveOwner, type Owner } from '../store/engine/lease.ts';
+import { readEvents } from '../store/events.ts';
 import { folderOfRun, listStoredRuns } from '../store/layout.ts';
+import { readOldestAssignments } from '../store/read/attempts.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { findRun, type StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
+import { reviewChain } from './chain-jobs.ts';
+import { formatInputLabel } from './input-label.ts';
 import { requireRun, resolveRunName } from './run-names.ts';
 
 const POLL_MS = 200;
+const SHOWN = { running: 3, events: 5 };
 
 export function wasStopped({ ending }: Pick<StoredRun, 'ending'>): boolean {
   return ending?.kind === 'cancelled' || ending?.kind === 'halted';
@@ -31,14 +39,19 @@ function buildMergeStatus({ spec, merge }: StoredRun): RunStatus['merge'] {
   return { state, files: state === 'pending' ? [] : files, message };
 }
 
-function computeRunState(run: StoredRun, isLive: boolean): RunState {
-  const { ending, inputComplete, total, done } = run;
+function computeRunState(run: StoredRun, owner: Owner | undefined, hasChain: boolean): RunState {
+  const { ending, inputComplete, total, done, failed, cancelled, spec } = run;
   const merged = buildMergeStatus(run)?.state ?? 'done';
-  if (isLive && (ending === null || (ending.kind === 'finished' && merged === 'pending'))) return 'running';
+  const isUnfinished = ending === null || (ending.kind === 'finished' && merged === 'pending');
+  const awaitsNextJob = hasChain && (ending?.isOutOfTime || (ending?.kind === 'finished' && countOpen(run) > 0));
+  if (((owner || hasChain) && isUnfinished) || awaitsNextJob) return spec.isPaused ? 'paused' : 'running';
   if (ending?.kind === 'halted') return 'failed';
-  if (inputComplete && countOpen(run) === 0 && ending?.kind !== 'badInput' && merged !== 'pending')
-    return done === total && merged === 'done' ? 'done' : 'failed';
-  return ending?.kind === 'cancelled' ? 'cancelled' : 'interrupted';
+  if (inputComplete && countOpen(run) === 0 && ending?.kind !== 'badInput' && merged !== 'pending') {
+    if (done === total && merged === 'done') return 'done';
+    return cancelled > 0 && failed === 0 && merged !== 'failed' ? 'cancelled' : 'failed';
+  }
+  if (ending?.kind === 'cancelled') return 'cancelled';
+  return spec.isPaused ? 'paused' : 'interrupted';
 }
 
 export function buildRunStatus(store: StoreReader, name: string, owner: Owner | undefined): RunStatus {
@@ -47,16 +60,26 @@ export function buildRunStatus(store: StoreReader, name: string, owner: Owner | 
   const activity = owner ? run.activity : null;
   const open = countOpen(run);
   const running = Math.min(open, activity?.running ?? 0);
-  const cancelled = wasStopped(run) ? open : 0;
+  const stopped = wasStopped(run) ? open : 0;
+  const cancelled = run.cancelled + stopped;
+  const chain = Chain.findLatest(store.folder);
+  const { atMs: brokenAtMs = 0, failure } = chain?.ending ?? {};
+  const jobs = chain?.ending ? undefined : chain?.listPendingJobs();
+  const state = computeRunState(run, owner, jobs !== undefined);
+  const isBetweenJobs = jobs !== undefined && !owner && state === 'running';
   return {
     run: name,
-    state: computeRunState(run, owner !== undefined),
-    tasks: { total, waiting: open - running - cancelled, running, done, failed, cancelled, skipped },
+    state,
+    tasks: { total, waiting: open - running - stopped, running, done, failed, cancelled, skipped },
+    open,
     inputComplete: run.inputComplete === 1,
     ...(spec.function?.isSupplied && { needsScript: true }),
-    waitingFor: activity?.waitingFor ?? null,
+    waitingFor: isBetweenJobs ? 'the batch job of its coordinator to start' : (activity?.waitingFor ?? null),
     leftMs: activity?.leftMs ?? null,
-    ending: run.ending,
+    ending:
+      failure !== undefined && state === 'interrupted' && brokenAtMs >= run.updatedAtMs
+        ? { kind: 'stuck', message: failure }
+        : run.ending,
     merge: buildMergeStatus(run),
     deadline: spec.deadline ? new Date(spec.deadline.dueAtMs).toISOString() : null,
     command: describeWork(spec),
@@ -64,16 +87,26 @@ export function buildRunStatus(store: StoreReader, name: string, owner: Owner | 
     startedAt: new Date(run.startedAtMs).toISOString(),
     updatedAt: new Date(run.updatedAtMs).toISOString(),
     coordinator: owner ? { host: owner.host, pid: owner.pid } : null,
+    chain: chain && jobs ? { site: chain.config.site.name, jobs } : null,
     pool: spec.pool ?? null,
-    pilots: readPilots(store, 'unended').map(({ id, site, siteType, state, job, reason }) => ({
-      id,
-      site,
-      batch: getCapabilities(siteType).outlivesCoordinator,
-      state,
-      job: getCapabilities(siteType).hasQueue ? job : null,
-      reason,
-    })),
+    longestRunning: owner && !run.ending ? readLongestRunning(store, run) : [],
+    events: readEvents(store, run.id, SHOWN.events),
+    pilots: readPilots(store, 'unended').map(describePilot),
   };
+}
+
+function readLongestRunning(store: StoreReader, { id, spec }: StoredRun): RunStatus['longestRunning'] {
+  return readOldestAssignments(store, id, SHOWN.running).map(({ task, input, worker, startedAtMs }) => ({
+    task,
+    label: formatInputLabel(input, spec.shape),
+    worker,
+    startedAt: new Date(startedAtMs).toISOString(),
+  }));
+}
+
+function describePilot({ id, site, siteType, state, job, reason }: PilotInfo): RunStatus['pilots'][number] {
+  const { outlivesCoordinator, hasQueue } = getCapabilities(siteType);
+  return { id, site, batch: outlivesCoordinator, state, job: hasQueue ? job : null, reason };
 }
 
 /** Opens a run's store for as long as `read` takes. */
@@ -108,15 +141,16 @@ export function listRuns(onUnreadable: (error: DroverError) => void): RunStatus[
   });
 }
 
-/** Yields the status now and then, until no coordinator is at work. */
+/** Yields the status now and then, until no coordinator is at work or yet to come. */
 export async function* watchRun(typed: string | undefined, signal?: AbortSignal): AsyncGenerator<RunStatus> {
   const name = resolveRunName(typed);
   for (;;) {
+    await reviewChain(name);
     const sinceMs = performance.now();
     const status = readRunStatus(name);
     const tookMs = performance.now() - sinceMs;
     yield status;
-    if (!status.coordinator) return;
+    if (!isAttended(status)) return await reviewChain(name);
     await sleep(Math.max(POLL_MS, 20 * tookMs), undefined, { signal });
   }
 }

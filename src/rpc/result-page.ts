@@ -54,6 +54,7 @@ export async function buildResultPage(page: Page, source: PageSource, style: Pag
     if (file) built.files[file.id] = await source.findValueFile(file.id);
   }
   for (const item of page) {
+    if (item.kind === 'reopened') continue;
     const index = ('row' in item ? item.row.position : item.position) - source.firstPosition;
     if (item.kind === 'started') {
       built.started.push(index);

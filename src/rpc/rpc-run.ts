@@ -44,9 +44,10 @@ export class RpcRun {
     this.#style = { hasPickles: given.code !== undefined, showsOutput: isExecutor && given.command === undefined };
     // With speculation, only a task's end tells which attempt's output counts.
     if (this.#style.showsOutput && !request.options.speculate) request.options.lineBuffer = true;
-    const { detach, pool: standing } = request.options;
+    const { detach, detachTo, pool: standing } = request.options;
     if (readsStdin(request)) throw usageError('stdin carries the protocol, so it cannot be a source');
-    if (detach) throw usageError('a run of the client protocol ends with its client, so it cannot detach');
+    if (detach || detachTo !== undefined)
+      throw usageError('a run of the client protocol ends with its client, so it cannot detach');
     if (pool && standing !== undefined) throw usageError('a pool is open, so the option pool cannot name another');
     const { signal } = this.#stopped;
     const options = { isGraph, needsWholeInput: isGraph, gathers: false, isExecutor, stopped: signal };
@@ -54,13 +55,15 @@ export class RpcRun {
     this.#options = request.options;
     this.#isGraph = isGraph;
     this.#ownsPool = pool === undefined;
-    this.#opening = submit(request, { pool, notify, signal, supplied: this.#supplied }).then((submitted) => {
-      const { run } = submitted;
-      const liveMode = isCompact && run.definition.spec.function ? 'live' : 'liveUpdates';
-      const mode = isExecutor || isCompact ? liveMode : 'updates';
-      const pages = hasOutputFiles(run.definition.spec.output) ? writeOutput(run, { notify }) : run.pages(mode);
-      return { ...submitted, poller: new PagePoller(pages) };
-    });
+    this.#opening = submit(request, { pool, notify, signal, supplied: this.#supplied, isProgram: true }).then(
+      (submitted) => {
+        const { run } = submitted;
+        const liveMode = isCompact && run.definition.spec.function ? 'live' : 'liveUpdates';
+        const mode = isExecutor || isCompact ? liveMode : 'updates';
+        const pages = hasOutputFiles(run.definition.spec.output) ? writeOutput(run, { notify }) : run.pages(mode);
+        return { ...submitted, poller: new PagePoller(pages) };
+      },
+    );
     // `results` tells of the failure, and `add` must not wait for a run that has none.
     this.#opening.catch(() => this.#stopped.abort());
   }

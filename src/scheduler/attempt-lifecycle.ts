@@ -1,5 +1,12 @@
 /** Every attempt begins and ends through these functions, which keep the counters and indexes in step. */
-import { type AttemptId, emptyOutcome, type Outcome, type Verdict } from '../model/attempt.ts';
+import {
+  type AttemptId,
+  buildUnassignedEnd,
+  CANCELLED,
+  emptyOutcome,
+  type Outcome,
+  type Verdict,
+} from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import type { StoredTaskState } from '../model/run.ts';
 import { chargeResources, countSlotsUsed } from './dispatch/packing.ts';
@@ -9,8 +16,6 @@ import { type AffinitySlot, type Attempt, NONE, type Task, type Worker } from '.
 
 /** A task lost this often runs alone on a worker, and fails if that one vanishes too. */
 export const LOSSES_BEFORE_EXCLUSIVE = 2;
-/** This is the error of a task that was withdrawn. */
-export const WITHDRAWN = 'it was cancelled';
 
 export function beginAttempt(
   turn: Turn,
@@ -52,10 +57,17 @@ export function beginAttempt(
 }
 
 export function storeAssignment({ effects }: Turn, attempt: Attempt): void {
-  const { attemptId, task, number, worker } = attempt;
-  if (attempt.stored || attempt.givenUp) return;
+  const { attemptId, task, number, worker, startedAtMs } = attempt;
+  if (attempt.givenUp || task.unloadedBecause !== null) return;
   attempt.stored = true;
-  effects.changes.assigned.push({ attemptId, run: task.run.id, task: task.task, attempt: number, worker: worker.id });
+  effects.changes.assigned.push({
+    attemptId,
+    run: task.run.id,
+    task: task.task,
+    attempt: number,
+    worker: worker.id,
+    startedAtMs,
+  });
 }
 
 export function releaseAttempt({ state, nowMs }: Turn, attempt: Attempt): void {
@@ -121,7 +133,7 @@ export function answerWithdrawal({ effects }: Turn, task: Task, answer: Withdraw
 /** The task must be in no queue and on no worker. */
 export function settleWithdrawn(turn: Turn, task: Task): void {
   answerWithdrawal(turn, task, task.hasStarted ? 'killed' : 'unstarted');
-  settleWithoutAttempt(turn, task, 'skipped', WITHDRAWN);
+  settleWithoutAttempt(turn, task, 'skipped', CANCELLED);
 }
 
 function settleTask(turn: Turn, task: Task, state: StoredTaskState): void {
@@ -136,23 +148,8 @@ function settleTask(turn: Turn, task: Task, state: StoredTaskState): void {
 /** The task must be in no queue and on no worker. */
 export function settleWithoutAttempt(turn: Turn, task: Task, state: 'failed' | 'skipped', error: string): void {
   const { run, attempts, failures, losses } = task;
-  turn.effects.changes.attempts.push({
-    attemptId: turn.state.nextAttemptId++,
-    run: run.id,
-    task: task.task,
-    rank: task.rank,
-    attempt: 0,
-    worker: '',
-    wasStored: false,
-    site: '',
-    slot: null,
-    startedAtMs: null,
-    weight: 1,
-    verdict: state,
-    outcome: emptyOutcome(error, false),
-    leaves: { state, attempts, failures, losses },
-    unconfirmed: false,
-  });
+  const ids = { attemptId: turn.state.nextAttemptId++, run: run.id, task: task.task, rank: task.rank };
+  turn.effects.changes.attempts.push(buildUnassignedEnd(ids, { state, attempts, failures, losses }, error));
   settleTask(turn, task, state);
 }
 

@@ -2,7 +2,7 @@
  * A task has one outcome. The first success from any attempt ends it, and a failure is final once no attempt is live
  * and the retries are spent. An event about an attempt that is unknown, or is another worker's, is dropped.
  */
-import { type AttemptId, type Outcome, succeeded } from '../model/attempt.ts';
+import { type AttemptId, CANCELLED, type Outcome, succeeded } from '../model/attempt.ts';
 import { SECOND_MS } from '../model/units.ts';
 import {
   forgetAttempt,
@@ -12,7 +12,6 @@ import {
   releaseAttempt,
   requeue,
   storeAssignment,
-  WITHDRAWN,
 } from './attempt-lifecycle.ts';
 import { noteSlotUsed } from './dispatch/affinity.ts';
 import { dequeueAll } from './dispatch/task-queue.ts';
@@ -45,10 +44,11 @@ export function onAttemptStarted(
   attempt.startedAtMs = startedAtMs;
   storeAssignment(turn, attempt);
   const { task, givenUp } = attempt;
+  if (!givenUp && task.unloadedBecause !== null) killAttempts(turn, [attempt], task.unloadedBecause);
   if (givenUp || task.settled) return;
   noteStarted(turn, task);
   turn.effects.starts.push({ run: task.run.id, task: task.task });
-  if (task.withdrawal === 'kill') killAttempts(turn, [attempt], WITHDRAWN);
+  if (task.withdrawal === 'kill') killAttempts(turn, [attempt], CANCELLED);
 }
 
 /** The checkpoint of an attempt that was given up may be behind its successor's, and is dropped. */
@@ -88,7 +88,8 @@ export function onAttemptEnded(turn: Turn, event: EventOf<'attemptEnded'>): void
   if (attempt.givenUp && !(isSuccess && canWin(turn.state, attempt))) return;
 
   addToWorkerTotals(turn, attempt, outcome, isSuccess);
-  if (task.settled) recordAttempt(turn, attempt, 'superseded', outcome, 'done');
+  if (task.settled)
+    recordAttempt(turn, attempt, task.unloadedBecause === null ? 'superseded' : 'cancelled', outcome, 'done');
   else if (isSuccess) succeed(turn, attempt, outcome);
   else if (outcome.interrupted) interrupt(turn, attempt, outcome);
   else if (outcome.suspended) suspend(turn, attempt, outcome);
@@ -126,6 +127,7 @@ function succeed(turn: Turn, attempt: Attempt, outcome: Outcome): void {
   recordAttempt(turn, attempt, 'done', outcome, 'done');
   noteDuration(turn, task, outcome, 'settled');
   const { times, policy } = task.run;
+  task.run.longestMs = Math.max(task.run.longestMs, outcome.seconds * SECOND_MS);
   if (policy.speculate)
     times.recentMs[times.recentMs.length < KEPT_TIMES ? times.recentMs.length : times.count % KEPT_TIMES] =
       outcome.seconds * SECOND_MS;

@@ -26,6 +26,9 @@ export type Event =
   | { kind: 'tick' }
   | { kind: 'poolOpened'; sites: SiteSpec[]; pilots: StoredPilot[]; workers: WorkerRegistration[] }
   | { kind: 'poolClosing' }
+  /** `sites` has every site, with no workers for one that is no longer wanted. */
+  | { kind: 'sitesChanged'; sites: SiteSpec[] }
+  | { kind: 'poolPaused'; isPaused: boolean }
   /** An earlier coordinator left the `assignments`. */
   | { kind: 'runOpened'; run: RunId; policy: RunPolicy; assignments: (Assignment & OpenTask)[] }
   /**
@@ -46,6 +49,10 @@ export type Event =
     }
   /** Each of the tasks gets an answer in `withdrawals`, now or later. With `kill`, those that have started go too. */
   | { kind: 'tasksWithdrawn'; run: RunId; tasks: number[]; kill: boolean }
+  | { kind: 'policyChanged'; run: RunId; policy: RunPolicy }
+  | { kind: 'tasksAdded'; run: RunId }
+  /** The store's waiting tasks will be loaded again from the first. Any attempts of `tasks` are stopped, for this reason. */
+  | { kind: 'tasksUnloaded'; run: RunId; tasks: number[]; reason: string; hasNewRequests: boolean }
   | { kind: 'runStopped'; run: RunId; ending: Ending; when: 'now' | 'soon' }
   /** `leftMs` is the walltime that the worker's batch system says is left. */
   | {
@@ -64,8 +71,8 @@ export type Event =
   /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
   | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
   | { kind: 'workerBlocked'; worker: string; run: RunId; reason: string | null }
-  /** The limits of the worker's machine let it run only this many tasks at once for now. */
-  | { kind: 'workerResized'; worker: string; slots: number }
+  /** The worker runs this many tasks at once for now. It gives its `cpuLimit` only in answer to `resize`. */
+  | { kind: 'workerResized'; worker: string; slots: number; cpuLimit?: number | null }
   | { kind: 'workerDraining'; worker: string }
   | { kind: 'attemptsReturned'; worker: string; attemptIds: AttemptId[] }
   | { kind: 'pilotsSubmitted'; site: string; submission: SubmitResult }
@@ -89,6 +96,7 @@ export type WorkerOrder =
       }[];
     }
   | { kind: 'recall'; count: number }
+  | { kind: 'resize'; perCpu: number; plus: number }
   | { kind: 'withdraw'; attemptIds: AttemptId[] }
   | { kind: 'kill'; attemptIds: AttemptId[]; reason: string }
   | { kind: 'stop'; reason: string; graceMs: number | null };

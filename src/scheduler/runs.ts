@@ -31,6 +31,7 @@ export function onRunOpened(turn: Turn, { run: id, policy, assignments }: EventO
     task.attempts = Math.max(task.attempts, assignment.attempt);
     const attempt = beginAttempt(turn, worker, task, assignment.attemptId, assignment.attempt, false);
     attempt.stored = true;
+    attempt.startedAtMs = assignment.startedAtMs;
   }
 }
 

@@ -1,6 +1,8 @@
 /** These functions answer the questions about workers, pilots and runs that many rules ask. They change nothing. */
+
 import { sumBy } from '../model/sum.ts';
 import type { Attempt, Pilot, Run, Site, TaskQueue, Worker } from './state.ts';
+import { State } from './state.ts';
 
 export function takesTasks(worker: Worker): boolean {
   return worker.connected && !worker.draining && !worker.lost && worker.taskQuota > 0;
@@ -26,6 +28,15 @@ export function isWorking(pilot: Pilot): boolean {
 
 export function countAssigned({ workers }: Pilot): number {
   return sumBy(workers, ({ assigned }) => assigned.size);
+}
+
+export function isRunPaused(state: State, run: Run): boolean {
+  return state.isPaused || run.policy.isPaused === true;
+}
+
+/** Only these runs start tasks and ask for pilots. */
+export function listActiveRuns(state: State): Run[] {
+  return [...state.runs.values()].filter((run) => !run.stopping && !isRunPaused(state, run));
 }
 
 export function hasSettledAllTasks(run: Run): boolean {

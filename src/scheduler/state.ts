@@ -23,7 +23,10 @@ export interface Task extends OpenTask {
   /** The task may get this many more speculative attempts. */
   copiesLeft: number;
   live: readonly Attempt[];
+  /** True if the task has its outcome, or has been unloaded so that no attempt of it can give it one. */
   settled: boolean;
+  /** This says why the task's attempts are being stopped, if it was unloaded while it had any. */
+  unloadedBecause: string | null;
   /** A task that was adopted with its worker is unconfirmed until it turns up in the present input. */
   confirmed: boolean;
   /** Under this coordinator, an attempt of the task has been adopted, been reported as started, or ended. */
@@ -104,12 +107,12 @@ export class TaskQueue {
 }
 
 export class Run {
-  request: ResourceRequest;
+  request: ResourceRequest = {};
   /** A task with no request of its own takes these resources in its first attempt. */
-  resources: Resources;
+  resources = noResources();
   /** These are true once the run, or any of its tasks, has said how many it needs. */
-  declaresCpus: boolean;
-  declaresGpus: boolean;
+  declaresCpus = false;
+  declaresGpus = false;
   /** This has every open task that is in memory, whether queued, delayed or assigned. */
   tasks = new Map<number, Task>();
   queues = new Map<string, TaskQueue>();
@@ -140,19 +143,28 @@ export class Run {
   meanTaskMs: number | null = null;
   /** These sum up the durations of attempts. `recentMs` has those of the latest successes, in no order. */
   times = { count: 0, sumMs: 0, sumOfSquares: 0, recentMs: new Array<number>() };
+  /** The longest success took this long. */
+  longestMs = 0;
   forecast = new Forecast();
   /** The user has been told that the deadline is out of reach. */
   isLate = false;
+  /** The user has been told that the run's tasks take longer than a pilot lasts. */
+  isTooLong = false;
   /** Since this time every task has had its outcome, and only superseded attempts are left. */
   finishedAtMs: number | null = null;
   stopping: Ending | null = null;
 
   constructor(
     readonly id: RunId,
-    readonly policy: RunPolicy,
+    public policy: RunPolicy,
     readonly openedAtMs: number,
   ) {
     this.busySinceMs = openedAtMs;
+    this.setPolicy(policy);
+  }
+
+  setPolicy(policy: RunPolicy): void {
+    this.policy = policy;
     this.request = policy.wants ?? {};
     this.resources = resolveRequest(this.request, 0);
     this.declaresCpus = this.request.cpus !== undefined;
@@ -242,6 +254,8 @@ export class Pilot {
   adopted = false;
   /** The target had this many failures at the submission. Pilots that fail together thus count once. */
   failuresAtSubmit: number;
+  /** The pilot was submitted with this walltime, which its batch system may have rounded. */
+  askedWalltimeMs: number;
   /** The pilot's walltime runs out at this time. */
   endsAtMs = Infinity;
   missedListings = 0;
@@ -256,6 +270,9 @@ export class Pilot {
     this.capabilities = site.spec.capabilities;
     this.target = site.targets.find(({ host }) => host === info.host) ?? new SubmitTarget(info.host);
     this.failuresAtSubmit = this.target.failures;
+    const usualMs = site.spec.walltimeMs ?? Infinity;
+    // An adopted pilot has only the rounded walltime, and may be from before the site's was raised.
+    this.askedWalltimeMs = (info.walltimeMs ?? Infinity) < 0.9 * usualMs ? (info.walltimeMs ?? usualMs) : usualMs;
   }
 }
 
@@ -276,6 +293,8 @@ export class SubmitTarget {
 
   constructor(readonly host: string | null) {}
 }
+
+export const listTargetHosts = (spec: SiteSpec): (string | null)[] => spec.hosts ?? [spec.submitHost ?? null];
 
 export class Site {
   targets: SubmitTarget[];
@@ -310,8 +329,8 @@ export class Site {
   cancelling = false;
   cancelFailure: CancelFailure | null = null;
 
-  constructor(readonly spec: SiteSpec) {
-    this.targets = (spec.hosts ?? [spec.submitHost ?? null]).map((host) => new SubmitTarget(host));
+  constructor(public spec: SiteSpec) {
+    this.targets = listTargetHosts(spec).map((host) => new SubmitTarget(host));
     this.arraySize = spec.maxArraySize;
   }
 }
@@ -330,6 +349,8 @@ export class State {
   /** These pilots of an earlier coordinator are being ended. No task starts while their tasks may still run. */
   stalePilots = new Set<Pilot>();
   excludedNodes = new Map<string, { untilMs: number; site: Site }>();
+  /** No run of the pool starts any task. */
+  isPaused = false;
   closing: { sinceMs: number; closed: boolean } | null = null;
 
   constructor(

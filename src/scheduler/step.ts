@@ -3,6 +3,7 @@
  * randomness of its own. An event about tasks costs in proportion to the tasks that it touches. Any other event also
  * has each worker and pilot reviewed.
  */
+
 import * as attempts from './attempts.ts';
 import { autoscale, retryFailedSites } from './autoscale/autoscale.ts';
 import { failUnschedulable } from './autoscale/unschedulable.ts';
@@ -12,7 +13,10 @@ import { speculate } from './dispatch/speculation.ts';
 import { createTurn, type Effects, type Event, type EventOf, type Turn } from './events.ts';
 import * as pilots from './pilots.ts';
 import * as runs from './runs.ts';
+import { onSitesChanged } from './site-changes.ts';
 import type { State } from './state.ts';
+import * as steering from './steering.ts';
+import { warnOfLongTasks } from './walltime.ts';
 import { onTasksWithdrawn } from './withdrawal.ts';
 import * as workers from './workers.ts';
 
@@ -31,12 +35,20 @@ const TASK_EVENTS = new Set<Event['kind']>([
   'attemptsReturned',
   'tasksLoaded',
   'tasksWithdrawn',
+  'tasksAdded',
+  'tasksUnloaded',
+  'policyChanged',
 ]);
 
 const HANDLERS: { [Kind in Event['kind']]: (turn: Turn, event: EventOf<Kind>) => void } = {
   tick() {},
   poolOpened: pilots.onPoolOpened,
   poolClosing: closePool,
+  sitesChanged: onSitesChanged,
+  poolPaused: steering.onPoolPaused,
+  policyChanged: steering.onPolicyChanged,
+  tasksAdded: steering.onTasksAdded,
+  tasksUnloaded: steering.onTasksUnloaded,
   runOpened(turn, event) {
     retryFailedSites(turn);
     runs.onRunOpened(turn, event);
@@ -48,6 +60,7 @@ const HANDLERS: { [Kind in Event['kind']]: (turn: Turn, event: EventOf<Kind>) =>
   workerJoined(turn, event) {
     pilots.addManualPilot(turn, event.worker.pilot);
     workers.onWorkerJoined(turn, event);
+    steering.recallPaused(turn, [turn.state.workers.get(event.worker.id) ?? []].flat());
   },
   workerRefused: workers.onWorkerRefused,
   workerLeaving: workers.onWorkerLeaving,
@@ -75,6 +88,7 @@ export function step(state: State, events: readonly Event[], nowMs: number, quer
   if (review) {
     workers.reviewWorkers(turn);
     failUnschedulable(turn);
+    warnOfLongTasks(turn);
   }
   if (query) runs.releaseBlockedTasks(turn, query);
   dispatch(turn);

@@ -1,4 +1,5 @@
 /** These handlers follow workers as they join, go away and come back. */
+
 import type { WorkerRegistration } from '../model/pilot.ts';
 import { formatDuration, SECOND_MS } from '../model/units.ts';
 import { giveUpAttempt } from './attempt-lifecycle.ts';
@@ -20,7 +21,7 @@ import {
 import { haltIfDue, killAttempts, stopRun } from './runs.ts';
 import { noteEnclosingJobEnding, noteSiteFailure } from './site-failures.ts';
 import { type Pilot, type Run, Worker } from './state.ts';
-import { takesTasks } from './state-queries.ts';
+import { isRunPaused, listActiveRuns, takesTasks } from './state-queries.ts';
 import { hasTimeForRun, usableWalltimeMs, walltimeMarginMs } from './walltime.ts';
 import { abandonWithdrawals } from './withdrawal.ts';
 import { drainExcluded, isOnExcludedNode } from './worker-health.ts';
@@ -139,16 +140,26 @@ export function onWorkerBlocked(
   const [worker, run] = [state.workers.get(id), state.runs.get(runId)];
   if (!worker || worker.lost || !run) return;
   if (reason !== null && run.blockedWorkers.size === 0)
-    effects.notices.push(`worker ${id} takes no tasks for now: ${reason}`);
+    effects.runNotices.push({ run: runId, message: `worker ${id} takes no tasks for now: ${reason}` });
   if (reason === null) run.blockedWorkers.delete(worker);
   else run.blockedWorkers.set(worker, reason);
   state.withFreeSlots.add(worker);
 }
 
-export function onWorkerResized({ state }: Turn, { worker: id, slots }: EventOf<'workerResized'>): void {
+export function onWorkerResized(
+  { state, effects }: Turn,
+  { worker: id, slots, cpuLimit }: EventOf<'workerResized'>,
+): void {
   const worker = state.workers.get(id);
   if (!worker || worker.lost) return;
   worker.slots = slots;
+  if (cpuLimit !== undefined) {
+    const { host, pid, pilot, granted, joinedAtMs } = worker;
+    worker.capacity.cpus = cpuLimit ?? Infinity;
+    worker.taskLimit.cpus = Math.max(granted.cpus, cpuLimit ?? slots);
+    effects.changes.workers.push({ id, pilot: pilot.info.id, host, pid, slots, cpuLimit, ...granted, joinedAtMs });
+    if (!worker.draining) noteGrantedSize(worker);
+  }
   // A slot's share of the worker has changed with their number.
   worker.oversized = [...worker.assigned.values()].filter(({ resources }) => !fitsSlotShare(worker, resources)).length;
   state.withFreeSlots.add(worker);
@@ -181,10 +192,11 @@ function giveUpWorker(turn: Turn, worker: Worker, reason: string): void {
 export function reviewWorkers(turn: Turn): void {
   const { state, nowMs } = turn;
   const runs = [...state.runs.values()];
-  const busy = runs.filter((run) => run.tasks.size > 0);
+  const active = listActiveRuns(state);
+  const busy = runs.filter((run) => run.tasks.size > 0 && !isRunPaused(state, run));
   for (const worker of state.workers.values()) {
     const { reservedFor } = worker;
-    const isAwaited = reservedFor && !reservedFor.run.stopping && countQueued(reservedFor) > 0;
+    const isAwaited = reservedFor && active.includes(reservedFor.run) && countQueued(reservedFor) > 0;
     if (!isAwaited || !takesTasks(worker) || !state.withFreeSlots.has(worker)) reserveWorker(worker, undefined);
     worker.isOutOfResources = false;
     if (worker.lost) continue;

@@ -26,6 +26,7 @@ import { PagePoller, PROGRESS_MS } from './page-poller.ts';
 import { type OutputPart, splitOutput, stripOutput } from './page-transfer.ts';
 import type { PoolRun } from './pool-run.ts';
 import type { RunDefinition } from './run-definition.ts';
+import type { PoolSteering } from './steering/steering.ts';
 
 /** A standing pool takes runs from its clients. */
 export interface RunHost {
@@ -91,6 +92,7 @@ class ClientConnection {
       'pool.inspect': method(built<InspectionQuery>(), (query) => inspectRun(coordinator, query)),
       'pool.workers': method(NONE, () => pool.workers()),
       'pool.drain': method(v.object({ worker: v.string() }), ({ worker }) => pool.drain(worker)),
+      'pool.steer': method(built<PoolSteering>(), (steering) => pool.steer(steering)),
       'pool.releaseRunners': method(NONE, () => coordinator.releaseRunners()),
       'pool.stop': method(NONE, () => this.#requireHost().stop()),
       'pool.access': method(v.object({ isClient: v.boolean() }), async ({ isClient }) => {

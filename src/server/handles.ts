@@ -12,6 +12,7 @@ import type { ReturnValue } from '../results/result-stream.ts';
 import type { TaskUpdate } from '../results/updates.ts';
 import type { WorkerView } from '../scheduler/explain/snapshot.ts';
 import type { RunDefinition } from './run-definition.ts';
+import type { PoolSteering, SteeringReply } from './steering/steering.ts';
 
 /** The client's end of a run. */
 export interface Submitter {
@@ -38,7 +39,16 @@ export interface TaskStart {
   position: number;
 }
 
-export type Page = (TaskUpdate | ReturnValue | TaskStart)[];
+/**
+ * These tasks have lost the outcomes that may have been given for them. The pages after this one give every task's outcome
+ * again. It comes in a page of its own, and never to a run that has fixed tasks.
+ */
+export interface Reopening {
+  kind: 'reopened';
+  tasks: number[];
+}
+
+export type Page = (TaskUpdate | ReturnValue | TaskStart | Reopening)[];
 export type Pages = AsyncGenerator<Page, Ending | undefined>;
 
 /**
@@ -60,7 +70,7 @@ export interface RunHandle {
   /** A task's position, less this, is the index of its input. */
   readonly firstPosition: number;
   readonly progress: Progress;
-  /** Yields each task's outcome exactly once, and returns how the run ended. It rejects if a store has failed. */
+  /** Yields each task's outcome once, unless there is a `Reopening`, and returns how the run ended. It rejects if a store has failed. */
   pages(mode: PageMode): Pages;
   /**
    * Gives the path of the value file that a result of the latest page refers to, or an input of the run. The file may be
@@ -116,6 +126,8 @@ export interface PoolHandle {
   /** Resolves when the worker has finished its started tasks and gone. */
   drain(worker: string): Promise<void>;
   broadcast(broadcast: Broadcast): Promise<BroadcastReply[]>;
+  /** Changes the pool's sites, or pauses all its runs. A standing pool cannot be paused. */
+  steer(steering: PoolSteering): Promise<SteeringReply>;
   /** Ends a pool that is in this process, with its pilots. A remote pool goes on. */
   close(): Promise<void>;
 }

@@ -1,4 +1,5 @@
 /** Takes a page apart for a link, and puts it together again. Small output comes with its page, and the rest after it. */
+
 import { randomUUID } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -7,7 +8,7 @@ import { DroverError, errorMessage } from '../model/errors.ts';
 import { KIB, MIB } from '../model/units.ts';
 import type { EndedUpdate, OutputUpdate } from '../results/updates.ts';
 import { Spool } from '../system/spool.ts';
-import type { Page, TaskStart } from './handles.ts';
+import type { Page, Reopening, TaskStart } from './handles.ts';
 
 const PART_BYTES = MIB;
 const READ_BYTES = 256 * KIB;
@@ -16,6 +17,7 @@ type PageItem =
   | Pick<OutputUpdate, 'kind' | 'row'>
   | Pick<EndedUpdate, 'kind' | 'row' | 'isReplayed'>
   | TaskStart
+  | Reopening
   | [position: number, value: string];
 
 interface SpooledPiece {
@@ -35,7 +37,7 @@ export interface OutputPart {
 export function stripOutput(page: Page): PageItem[] {
   return page.map((item) => {
     if (item.kind === 'value') return [item.position, item.result];
-    if (item.kind === 'started') return item;
+    if (item.kind === 'started' || item.kind === 'reopened') return item;
     if (item.kind === 'running') return { kind: item.kind, row: item.row };
     return { kind: item.kind, row: item.row, isReplayed: item.isReplayed };
   });
@@ -45,7 +47,7 @@ export function* splitOutput(page: Page): Generator<OutputPart, undefined> {
   let part: OutputPart = { pieces: [], bytes: [], isLast: false };
   let size = 0;
   for (const [index, item] of page.entries()) {
-    if (item.kind === 'value' || item.kind === 'started') continue;
+    if (!('row' in item)) continue;
     for (const stream of STREAMS) {
       for (const piece of item.kind === 'running' ? item.newOutput(stream) : item.output(stream)) {
         part.pieces.push([index, stream]);
@@ -86,7 +88,7 @@ export class PageAssembler {
     const all = this.#pieces;
     return items.map((item, index) => {
       if (Array.isArray(item)) return { kind: 'value', position: item[0], result: item[1], chars: 0 };
-      if (item.kind === 'started') return item;
+      if (item.kind === 'started' || item.kind === 'reopened') return item;
       const { attemptId } = item.row;
       const seen = this.#seen.get(attemptId) ?? { stdout: 0, stderr: 0 };
       const findPieces = (stream: Stream): Piece[] => all.get(`${index} ${stream}`) ?? [];

@@ -3,7 +3,6 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
-import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { LiveRun, LiveRunOptions } from '../coordinator/live-run.ts';
 import { PrerequisiteTracker } from '../coordinator/prerequisite-tracker.ts';
 import { Prerequisites } from '../coordinator/prerequisites.ts';
@@ -20,12 +19,17 @@ import { readAttemptsAfter } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
 import { hasTaskIds, readPositions } from '../store/read/tasks.ts';
 import { missingValueError } from '../store/read/value-files.ts';
-import type { Store } from '../store/store.ts';
 import { buildWork, parseDeclarations } from './execution-spec.ts';
 import type { Page, PageMode, Pages, Progress, RunHandle, Submitter, TaskStart, WithdrawOptions } from './handles.ts';
 import { dropUnusedInputFiles } from './kept-inputs.ts';
-import { Merger } from './merge/merger.ts';
+import { Merges } from './merge/merges.ts';
+import { runOnEnd } from './on-end.ts';
 import type { RunDefinition } from './run-definition.ts';
+import { answerRequests } from './steering/requests.ts';
+import type { SteeredPool } from './steering/steer-live.ts';
+import { steerLiveRun } from './steering/steer-live.ts';
+import { steerStoredRun } from './steering/steer-stored.ts';
+import type { Steering, SteeringReply } from './steering/steering.ts';
 
 /** An unnamed run's outcomes are removed from the store once this many, or this much, have been taken. */
 const DISCARD_AFTER = { tasks: 250_000, chars: 256 * MIB };
@@ -33,8 +37,7 @@ const DISCARD_AFTER = { tasks: 250_000, chars: 256 * MIB };
 export interface PoolRunOptions extends Submitter, Pick<LiveRunOptions, 'store' | 'writer' | 'id'> {
   name: string;
   definition: RunDefinition;
-  coordinator: Coordinator;
-  poolStore: Store;
+  pool: SteeredPool;
   /** Resolves when the pool has done all that it does for the run after its last task. */
   settle(this: void): Promise<void>;
 }
@@ -46,7 +49,11 @@ export class PoolRun implements RunHandle {
   /** Settles once a named run has let go of its store. */
   readonly closed: Promise<RunStatus | undefined>;
   readonly #options: PoolRunOptions;
-  readonly #merger: Merger | undefined;
+  readonly #merger: Merges | undefined;
+  readonly #stopAnswering: (() => Promise<void>) | undefined;
+  /** These tasks have lost their outcomes since the last page. */
+  #reopened: number[] = [];
+  #isRunningOnEnd = false;
   /** The rows of this coordinator's attempts come after this one. */
   readonly #earlierRow: number;
   #results: ResultStream;
@@ -54,7 +61,8 @@ export class PoolRun implements RunHandle {
   #beginClosing = (): void => {};
 
   constructor(options: PoolRunOptions) {
-    const { name, definition, coordinator, store, writer, notify } = options;
+    const { name, definition, pool, store, writer, notify } = options;
+    const { coordinator } = pool;
     const { spec } = definition;
     const isNamed = definition.name !== undefined;
     this.name = name;
@@ -74,9 +82,10 @@ export class PoolRun implements RunHandle {
         : undefined;
     const isNeverAdopted = definition.client === 'script';
     this.live = coordinator.start({ ...options, ...work, spec, tracker, isNeverAdopted });
-    this.#merger = spec.reduce && new Merger(coordinator, this.live, spec.reduce);
+    this.#merger = spec.reduce && new Merges(coordinator, this.live, spec.reduce);
+    this.#stopAnswering = isNamed ? answerRequests(store, (steering, key) => this.#steer(steering, key)) : undefined;
     const closing = new Promise<void>((resolve) => (this.#beginClosing = resolve));
-    this.closed = closing.then(() => (isNamed ? this.#release() : void this.#discardLater()));
+    this.closed = closing.then(() => (isNamed ? this.#release() : this.#discard()));
   }
 
   get firstPosition(): number {
@@ -96,17 +105,17 @@ export class PoolRun implements RunHandle {
   }
 
   get progress(): Progress {
-    const { coordinator, store, writer } = this.#options;
+    const { pool, store, writer } = this.#options;
     const ended = store.lastAttemptRow - this.#earlierRow;
     const merges = this.live.isOver && !this.isOver ? this.#merger?.run : undefined;
-    const activity = coordinator.activity(merges ?? this.live);
+    const activity = pool.coordinator.activity(merges ?? this.live);
     return { ...writer.totals, inputOpen: writer.inputOpen, ended, isMerging: merges !== undefined, activity };
   }
 
   async findValueFile(id: string): Promise<string> {
-    const { store, poolStore } = this.#options;
+    const { store, pool } = this.#options;
     if (store.closed) throw new DroverError('CLOSED', 'the run has been closed');
-    const path = (await store.values.find(id)) ?? join(clientValuesFolder(poolStore.folder), id);
+    const path = (await store.values.find(id)) ?? join(clientValuesFolder(pool.store.folder), id);
     if (!isValueId(id) || !existsSync(path)) throw missingValueError(id);
     return path;
   }
@@ -116,13 +125,14 @@ export class PoolRun implements RunHandle {
   }
 
   stop(ending: Ending): void {
-    for (const run of [this.live, this.#merger?.run])
-      if (run && !run.isOver) this.#options.coordinator.stop(run, ending);
+    if (!this.live.isOver) this.#options.pool.coordinator.stop(this.live, ending);
+    this.#merger?.stop(ending);
   }
 
   /** Gives the run to another client, which gets its notices from now on and its results from the first. */
   reattach(output: OutputSpec, notify: Notify): void {
     this.#results = new ResultStream(this.#options.store, this.#options.writer, output);
+    this.#reopened = [];
     this.live.options.notify = notify;
   }
 
@@ -133,12 +143,18 @@ export class PoolRun implements RunHandle {
 
   async *pages(mode: PageMode): Pages {
     const { live } = this;
-    const { store, poolStore, writer } = this.#options;
-    const results = this.#results;
+    const { store, pool, writer } = this.#options;
+    let results = this.#results;
     const taken = { afterRow: results.lastAttempt, tasks: 0, chars: 0 };
     let outcomes = 0;
     this.#keepOutput = mode === 'consume' ? this.definition.spec.output.keepOutput : 'all';
     for (;;) {
+      if (this.#reopened.length > 0) {
+        results = this.#results = results.restart();
+        outcomes = 0;
+        yield [{ kind: 'reopened', tasks: this.#reopened.splice(0) }];
+        continue;
+      }
       const page = mode === 'updates' || mode === 'consume' ? results.next() : this.#nextForScript(results, mode);
       if (page) {
         for (const { kind } of page) if (kind === 'taskEnded' || kind === 'value') outcomes++;
@@ -157,7 +173,7 @@ export class PoolRun implements RunHandle {
       this.#dropOutput(page);
     }
     await this.#merger?.ended;
-    const failure = this.ending ? undefined : (store.failure ?? poolStore.failure);
+    const failure = this.ending ? undefined : (store.failure ?? pool.store.failure);
     if (failure) throw failure;
     return this.ending;
   }
@@ -165,6 +181,28 @@ export class PoolRun implements RunHandle {
   close(): Promise<RunStatus | undefined> {
     this.#beginClosing();
     return this.closed;
+  }
+
+  /** The command of `--on-end` may steer the run, and must not wait for the very owner that waits for it. */
+  #steer(steering: Steering, key: string): Promise<SteeringReply | undefined> {
+    const { name, definition, live } = this;
+    const { pool, store } = this.#options;
+    if (this.#isRunningOnEnd) return steerStoredRun(store, name, steering, key);
+    const onReopened = (tasks: number[]): void => {
+      this.#reopened = this.#reopened.concat(tasks);
+      this.#merger?.startOver();
+    };
+    const merger = this.#merger;
+    const run = {
+      name,
+      definition,
+      live,
+      onReopened,
+      get merges() {
+        return merger?.run;
+      },
+    };
+    return steerLiveRun(pool, run, steering, key);
   }
 
   /** Starts and output come with whichever results are new, so that a stream of fast calls cannot hold them back. */
@@ -225,15 +263,19 @@ export class PoolRun implements RunHandle {
   }
 
   async #release(): Promise<RunStatus> {
-    const { store, writer, settle } = this.#options;
+    const { store, writer, settle, pool, name } = this.#options;
     let status: RunStatus;
     try {
       await this.untilOver();
       await settle();
       if (store.failure) throw store.failure;
       await dropUnusedInputFiles(store, writer.id, this.definition);
-      status = this.#conclude();
+      const goesOn = pool.coordinator.isHandingOver || (this.definition.isChained && this.ending?.isOutOfTime);
+      status = goesOn ? buildRunStatus(store, name, undefined) : this.#conclude();
+      this.#isRunningOnEnd = !goesOn && status.restart !== 'undone' && Boolean(this.definition.spec.onEnd);
+      if (this.#isRunningOnEnd) await runOnEnd(store, status, this.live.options.notify);
     } finally {
+      await this.#stopAnswering?.();
       await store.close();
     }
     if (store.failure) throw store.failure;
@@ -254,6 +296,16 @@ export class PoolRun implements RunHandle {
     return { ...status, restart: isGivenUp ? 'undone' : 'fruitless' };
   }
 
+  async #discard(): Promise<undefined> {
+    const { store, name } = this.#options;
+    if (this.definition.spec.onEnd) {
+      await this.untilOver();
+      if (!store.closed && !store.failure)
+        await runOnEnd(store, buildRunStatus(store, name, undefined), this.live.options.notify);
+    }
+    void this.#discardLater();
+  }
+
   /** This waits a moment, since a pool that is about to close need not bother. */
   async #discardLater(): Promise<void> {
     const { store, writer } = this.#options;
@@ -271,7 +323,7 @@ function findResult(item: Page[number]): string | null {
 
 function measureChars(item: Page[number]): number {
   if (item.kind === 'value') return item.chars;
-  if (item.kind === 'running' || item.kind === 'started') return 0;
+  if (!('row' in item) || item.kind === 'running') return 0;
   const { input, result, stdoutBytes, stderrBytes } = item.row;
   return input.length + (result?.length ?? 0) + stdoutBytes + stderrBytes;
 }

@@ -1,12 +1,15 @@
 /** A pool in this process: a store, the coordinator that owns it, and the runs on that coordinator. */
 
+import { randomUUID } from 'node:crypto';
 import { existsSync, rmSync } from 'node:fs';
 import { Coordinator } from '../coordinator/coordinator.ts';
+import { QueueFeeder } from '../coordinator/queue-feeder.ts';
 import type { Context } from '../model/context.ts';
-import { invariant, usageError } from '../model/errors.ts';
+import { DroverError, invariant, usageError } from '../model/errors.ts';
 import { isAdoptable } from '../model/pilot.ts';
 import type { RunId } from '../model/run.ts';
 import { countSlots, type SiteSpec, type WhereOptions } from '../model/site.ts';
+import { sumBy } from '../model/sum.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { getCapabilities } from '../sites/registry.ts';
 import { buildSiteSpecs } from '../sites/specs.ts';
@@ -25,6 +28,9 @@ import { keepInputFiles } from './kept-inputs.ts';
 import { PoolRun } from './pool-run.ts';
 import { buildIdentity, type RunDefinition } from './run-definition.ts';
 import { checkAdoptable, saveSitesAndRetireStalePilots } from './sites.ts';
+import { steerLivePool } from './steering/steer-live.ts';
+import type { PoolSteering, SteeringReply } from './steering/steering.ts';
+import { warnOfShortWalltime } from './walltime-check.ts';
 
 const MEASURE_TIMEOUT_MS = 2 * SECOND_MS;
 
@@ -36,7 +42,7 @@ export interface SiteChoice {
   workdir: string;
 }
 
-export interface PoolConfig extends Context, Pick<OpenOptions, 'verify' | 'disposable' | 'forgetful'> {
+export interface PoolConfig extends Context, Pick<OpenOptions, 'verify' | 'disposable' | 'forgetful' | 'leaseMs'> {
   folder: string;
   /** A shared pool takes any number of runs until it is closed. Any other has its store's own run, and ends with it. */
   isShared: boolean;
@@ -65,7 +71,9 @@ export async function openPoolServer(config: PoolConfig): Promise<PoolServer> {
 
 export class PoolServer implements PoolHandle {
   readonly store: Store;
-  readonly sites: SiteSpec[];
+  sites: SiteSpec[];
+  /** Pilots start in this folder. */
+  readonly workdir: string;
   readonly values: ClientFiles;
   /** Settles when the coordinator has ended, and its pilots are gone. */
   served: Promise<void> = Promise.resolve();
@@ -73,7 +81,7 @@ export class PoolServer implements PoolHandle {
   hasLeftPilots = false;
   readonly #config: PoolConfig;
   readonly #choice: SiteChoice;
-  readonly #plannedSlots: number;
+
   /** Runs that have stores of their own are kept here until they are closed. */
   readonly #namedRuns = new Set<PoolRun>();
   #coordinator: Coordinator | undefined;
@@ -87,10 +95,7 @@ export class PoolServer implements PoolHandle {
     this.values = new ClientFiles(clientValuesFolder(store.folder), (id) => this.#coordinator?.dropValue(id));
     this.#config = config;
     this.#choice = choice;
-    this.#plannedSlots = this.sites.reduce(
-      (sum, site) => sum + site.workers * site.nodes * countSlots(site.slots, availableCpus()),
-      0,
-    );
+    this.workdir = choice.workdir;
   }
 
   get coordinator(): Coordinator {
@@ -100,7 +105,8 @@ export class PoolServer implements PoolHandle {
 
   get slots(): number {
     const joined = this.coordinator.view.workers.reduce((sum, { slots }) => sum + slots, 0);
-    return Math.max(1, this.#plannedSlots, joined);
+    const planned = sumBy(this.sites, (site) => site.workers * site.nodes * countSlots(site.slots, availableCpus()));
+    return Math.max(1, planned, joined);
   }
 
   /** True once a site has taken a pilot. */
@@ -136,7 +142,7 @@ export class PoolServer implements PoolHandle {
   }
 
   async openRun(definition: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
-    const { name, spec } = definition;
+    const { name, spec, start } = definition;
     const { notify, stopped } = submitter;
     const { isShared } = this.#config;
     if (spec.worker !== undefined) this.#checkWorker(spec.worker);
@@ -150,11 +156,18 @@ export class PoolServer implements PoolHandle {
       if (isGuest && earlier?.attemptIdShift !== store.attemptIdBase - this.store.attemptIdBase)
         store.dismissPilots('a pool took the run over');
       if (isGuest) replaceFile(hostPoolFile(store.folder), this.store.folder);
+      warnOfShortWalltime(
+        isShared && !isGuest ? undefined : store,
+        admitted.name,
+        spec,
+        this.sites,
+        start.kind === 'resume' && start.isRecovery ? () => {} : notify,
+      );
       // A run's own pool starts only now, so that a request which is refused changes nothing.
       if (!isShared) rmSync(hostPoolFile(store.folder), { force: true });
       if (!isShared) this.start();
       const settle = (): Promise<void> => (isShared ? this.#releaseRunners(run) : this.served);
-      const shared = { coordinator: this.coordinator, poolStore: this.store, settle, id: earlier?.id };
+      const shared = { pool: this, settle, id: earlier?.id };
       const run: PoolRun = new PoolRun({ ...submitter, ...admitted, ...shared, definition, store });
       if (!isShared) this.serve();
       if (name !== undefined) this.#namedRuns.add(run);
@@ -164,6 +177,26 @@ export class PoolServer implements PoolHandle {
       if (name !== undefined) await store.close();
       throw stopped.signal.aborted ? error : toStoreError(store.folder, error);
     }
+  }
+
+  /** Stores a run with its whole input and its sites, and runs none of it. A later coordinator goes on with it. */
+  async storeRun(definition: RunDefinition, submitter: Submitter): Promise<void> {
+    const { store } = this;
+    const { notify, stopped } = submitter;
+    const { writer, input } = await this.#admit(store, definition, submitter);
+    rmSync(hostPoolFile(store.folder), { force: true });
+    saveSitesAndRetireStalePilots(store, this.#choice.where);
+    writer.awaitsWholeInput = input !== undefined;
+    if (input) await new QueueFeeder({ store, writer, notify }, () => {}).storeInput(input, stopped.signal);
+    stopped.signal.throwIfAborted();
+  }
+
+  async steer(steering: PoolSteering, key: string = randomUUID()): Promise<SteeringReply> {
+    if (steering.kind !== 'set' && this.store.settings.where.lasting)
+      throw usageError('a standing pool has other clients, so it cannot be paused', 'Pause a run on it by its name.');
+    const reply = await steerLivePool(this, steering, key);
+    if (reply) return reply;
+    throw new DroverError('CLOSED', 'the pool is being closed');
   }
 
   workers(): ReturnType<PoolHandle['workers']> {

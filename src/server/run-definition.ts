@@ -38,6 +38,10 @@ export interface RunDefinition {
   start: { onChange: OnChange } & ({ kind: 'input' } | Resumption);
   /** The run goes on when its client leaves. */
   isDetached?: boolean;
+  /** The client is a program that expects one outcome for each of its inputs, so no task can be added or redone. */
+  hasFixedTasks?: boolean;
+  /** The coordinator is one of a chain of batch jobs, so running out of time is no ending. */
+  isChained?: boolean;
 }
 
 export const RECOVERY: RunDefinition['start'] = { kind: 'resume', failed: false, onChange: 'leave', isRecovery: true };
@@ -46,7 +50,12 @@ export const RECOVERY: RunDefinition['start'] = { kind: 'resume', failed: false,
  * A tagged input may bring its own key. The key of a script's other inputs is worked out as the script would have done if
  * they had been in files, so an input is recognized however it was stored.
  */
-export function buildIdentity({ client, spec, template, key }: RunDefinition): TaskIdentity {
+export function buildIdentity({
+  client,
+  spec,
+  template,
+  key,
+}: Pick<RunDefinition, 'client' | 'spec' | 'template' | 'key'>): TaskIdentity {
   const plain = buildTaskIdentity(template, key, spec.function !== null);
   if (!spec.function) return plain;
   const findContentKey = (input: Input): string | undefined => {

@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
+import { comparePilots } from '../model/site.ts';
 import { loadSites } from '../options/config.ts';
 import { checkCommands, checkOptions, describeUnusedOptions } from '../sites/check.ts';
 import { getCapabilities, getSiteType } from '../sites/registry.ts';
@@ -73,34 +74,15 @@ export function checkAdoptable(store: Store, where: WhereOptions): void {
   }
 }
 
-const PILOT_SETTINGS = [
-  'setup',
-  'queue',
-  'account',
-  'submitArgs',
-  'submitBase',
-  'slots',
-  'cpus',
-  'memoryBytes',
-  'gpus',
-  'walltimeMs',
-  'nodes',
-  'launcher',
-  'node',
-  'link',
-  'redis',
-] as const;
-
 /** A stale pilot would go on with an old `--setup`, or wait in a queue that is no longer wanted. */
 export function saveSitesAndRetireStalePilots(store: Store, where: WhereOptions): void {
-  const serializePilotSettings = (options: WhereOptions, site: string): string => {
-    const spec = buildSiteSpecs(options).find(({ name }) => name === site);
-    return JSON.stringify(PILOT_SETTINGS.map((key) => spec?.[key]));
-  };
+  const findSpec = (options: WhereOptions, site: string): SiteSpec | undefined =>
+    buildSiteSpecs(options).find(({ name }) => name === site);
   const stored = store.settings.where;
   for (const site of new Set(readPilots(store, 'unended').map((pilot) => pilot.site))) {
-    if (serializePilotSettings(stored, site) !== serializePilotSettings(where, site))
-      store.retirePilots(site, 'the pilots were asked for in another way');
+    const { queueing, slots, worker } = comparePilots(findSpec(stored, site), findSpec(where, site));
+    if (queueing || slots || worker)
+      store.retirePilots(site, 'the pilots were asked for in another way', slots || worker);
   }
   store.saveWhere(where);
 }

@@ -7,7 +7,7 @@ import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { hasOutputFiles, WORKER_FIELDS } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { storeName } from '../options/values.ts';
-import { readRunStatus } from '../results/status.ts';
+import { peekStoredRun, readRunStatus } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { findDatabase, folderOfPool, folderOfRun, runDefinitionsFolder } from '../store/layout.ts';
@@ -20,11 +20,20 @@ import type { PoolRun } from './pool-run.ts';
 import { openPoolServer, type PoolServer, type RunBinding, type SiteChoice } from './pool-server.ts';
 import { RECOVERY, type RunDefinition } from './run-definition.ts';
 import { mergeSiteOptions, prepareSites } from './sites.ts';
+import { answerRequests } from './steering/requests.ts';
+import { steerLivePool } from './steering/steer-live.ts';
 
 /** A client that follows a live run may change how it is shown, and nothing else. */
 function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): boolean {
   const fields = ['retries', 'retryDelayMs', 'halt', 'env', 'wants', 'speculate', 'deadline', 'reduce'] as const;
   return [...WORKER_FIELDS, ...fields].some((field) => JSON.stringify(a[field]) !== JSON.stringify(b[field]));
+}
+
+/** A run that is recovered may have been steered since its definition was made. Its output stays its client's choice. */
+function withStoredSpec(definition: RunDefinition): RunDefinition {
+  const { name, start, spec } = definition;
+  const stored = name !== undefined && start.kind === 'resume' && start.isRecovery ? peekStoredRun(name) : undefined;
+  return stored ? { ...definition, spec: { ...stored.spec, output: spec.output } } : definition;
 }
 
 export function stoppingError(name: string): DroverError {
@@ -80,10 +89,15 @@ export class StandingPool implements RunHost {
 
   /** Resolves when the pool has stopped, and its pilots are gone. */
   untilStopped(): Promise<void> {
-    return this.server.served.finally(() => this.server.close());
+    const { server } = this;
+    const stopAnswering = answerRequests(server.store, async (steering, key) =>
+      steering.kind === 'set' ? steerLivePool(server, steering, key) : undefined,
+    );
+    return server.served.finally(stopAnswering).finally(() => server.close());
   }
 
-  async openRun(definition: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
+  async openRun(given: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
+    const definition = withStoredSpec(given);
     const { name, start, spec } = definition;
     const present = name === undefined ? undefined : this.#runs.get(name);
     if (present && this.#unfollowed.has(present)) {
@@ -93,7 +107,7 @@ export class StandingPool implements RunHost {
         if (differsInWork(definition, present.definition))
           throw usageError(
             `run ${name} is running, so its options cannot be changed`,
-            'Cancel it first, or follow it without them.',
+            '"drover set" changes those that can be. Follow it without them.',
           );
         this.#unfollowed.delete(present);
         present.reattach(spec.output, submitter.notify);
@@ -159,7 +173,7 @@ export class StandingPool implements RunHost {
   /** Goes on with a run, unless it has been finished, cancelled or removed meanwhile. */
   async #recover(name: string): Promise<void> {
     const file = this.#definitionFile(name);
-    if (!findDatabase(folderOfRun(name)) || readRunStatus(name).state !== 'interrupted')
+    if (!findDatabase(folderOfRun(name)) || !['interrupted', 'paused'].includes(readRunStatus(name).state))
       return rmSync(file, { force: true });
     const { definition, binding } = readDefinitionFile(file);
     const run = await this.openRun(

@@ -89,7 +89,11 @@ export class BatchDriver implements SiteDriver {
     const context = this.#context;
     const launch = await this.#remoteCopy.locate();
     if (typeof launch === 'string') return { kind: 'refused', detail: launch };
-    const { id, command, files } = planSubmission(applyPilotRequest(launch, request), this.#system, pilots);
+    const { id, command, files } = planSubmission(
+      applyPilotRequest({ ...launch, spec: context.spec }, request),
+      this.#system,
+      pilots,
+    );
     for (const { kind, text } of files)
       writeFileSync(pilotPath(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
     const failure = await this.#remoteCopy.upload([

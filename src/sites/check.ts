@@ -46,6 +46,8 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
 
 /** Warns of options that were given, and that none of the sites of `--on` has a use for. */
 export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): string | undefined {
+  // The coordinator's own jobs use them.
+  if (where.detachTo !== undefined) return undefined;
   const asked = sites.filter(({ isFallbackOnly }) => !isFallbackOnly);
   const unused = Object.entries(BATCH_JOB_OPTIONS).filter(
     ([option]) =>

@@ -30,6 +30,8 @@ export interface LaunchConfig extends Partial<Pick<PilotRequest, 'seat' | 'exclu
   /** The worker runs its commands in this container. */
   container?: Container;
   slotMultiplier?: number;
+  /** The job is a coordinator's. In place of a worker, it runs Node with these arguments and variables. */
+  coordinator?: { args: string[]; env: Record<string, string> };
 }
 
 export function applyPilotRequest(

@@ -59,17 +59,20 @@ export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: 
   const base = (submitter && !submitter.buildDescription ? (spec.submitBase ?? '') : '').split(/\r?\n/);
   const isDirective = (line: string): boolean => dialect?.directive?.test(line) ?? false;
   const commands = base.some((line) => /^\s*[^#\s]/.test(line)) ? base.join('\n') : undefined;
-  const isMultiNode = spec.nodes > 1 || spec.launcher !== undefined;
-  const start = [
-    `export ${CA_CERTS_VARIABLE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
-    `export ${OPEN_FILES_VARIABLE}=$(ulimit -Sn)`,
-    `exec "$drover_node" ${workerArguments(launch, system, isMultiNode).join(' ')}`,
-  ];
+  const { coordinator } = launch;
+  const isMultiNode = !coordinator && (spec.nodes > 1 || spec.launcher !== undefined);
+  const start = coordinator
+    ? buildCoordinatorStart(coordinator)
+    : [
+        `export ${CA_CERTS_VARIABLE}=\${NODE_EXTRA_CA_CERTS-}; unset NODE_EXTRA_CA_CERTS`,
+        `export ${OPEN_FILES_VARIABLE}=$(ulimit -Sn)`,
+        `exec "$drover_node" ${workerArguments(launch, system, isMultiNode).join(' ')}`,
+      ];
   return [
     '#!/usr/bin/env bash',
     ...base.filter(isDirective).flatMap((line) => withoutArray(line, dialect)),
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
-    `export ${PILOT_VARIABLE}=${uniqueName(launch, '$drover_pilot')}`,
+    ...(coordinator ? [] : [`export ${PILOT_VARIABLE}=${uniqueName(launch, '$drover_pilot')}`]),
     ...(submitter ? buildJobPrelude(launch, submitter) : []),
     ...(submitter || launch.isStreamed ? [] : [RESTORE_OPEN_FILES]),
     ...(launch.isStreamed ? [`cd ${word(launch.folder)} 2>/dev/null`, WATCH_CONNECTION] : []),
@@ -80,9 +83,17 @@ export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: 
     ...buildNodeLookup(launch),
     ...(isMultiNode
       ? launchOnEachNode(launch, start, dialect?.nodes)
-      : ['# With exec, the worker itself gets the signals that are sent to the job.', ...start]),
+      : ['# With exec, Drover itself gets the signals that are sent to the job.', ...start]),
     '',
   ].join('\n');
+}
+
+function buildCoordinatorStart({ args, env }: NonNullable<LaunchConfig['coordinator']>): string[] {
+  return [
+    ...Object.entries(env).map(([name, value]) => `export ${name}=${word(value)}`),
+    `export ${OPEN_FILES_VARIABLE}=$(ulimit -Sn)`,
+    `exec "$drover_node" ${args.map((arg) => word(arg)).join(' ')}`,
+  ];
 }
 
 function withoutArray(directive: string, dialect: Dialect | undefined): string[] {

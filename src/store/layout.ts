@@ -76,6 +76,8 @@ export const fingerprintsFile = (folder: string): string => join(folder, 'finger
 export const runDefinitionsFolder = (folder: string): string => join(folder, 'tenants');
 export const pilotsFolder = (folder: string): string => join(folder, 'pilots');
 export const cancelRequestFile = (folder: string, epoch: number): string => join(folder, `cancel.${epoch}`);
+export const requestsFolder = (folder: string): string => join(folder, 'requests');
+export const chainsFolder = (folder: string): string => join(folder, 'chains');
 export const coordinatorLog = (folder: string): string => join(folder, 'coordinator.log');
 
 export function pilotFile(folder: string, pilot: string, kind: 'log' | 'access' | 'node'): string {

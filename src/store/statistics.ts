@@ -1,4 +1,5 @@
 /** A run's statistics in the store. They are saved only now and then, and whoever reads them adds the attempts since. */
+
 import { LRUCache } from 'lru-cache';
 import type { EndedAttempt } from '../model/attempt.ts';
 import { type InputShape, inputToWords } from '../model/input.ts';
@@ -17,7 +18,7 @@ import { KIB, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { readCountedAttempts, readLastAttemptRow } from './read/attempts.ts';
 import { readOutputEnd, type StoredStream } from './read/output.ts';
-import { readLastResult, type StoredResult } from './read/results.ts';
+import { readLastResult, readResultsBetween, type StoredResult } from './read/results.ts';
 import type { StoredRun } from './read/runs.ts';
 import type { StoreReader } from './read/store-reader.ts';
 import { readTaskInput } from './read/tasks.ts';
@@ -90,11 +91,12 @@ export class StatisticsWriter {
   #dueAtMs = 0;
   #isSaved = true;
 
-  constructor(store: StoreReader, run: Run) {
+  /** `isResumed` is false for an owner that only changes the store, and runs nothing. */
+  constructor(store: StoreReader, run: Run, isResumed: boolean) {
     this.#store = store;
     this.#run = run;
     this.#statistics = readStatistics(store, run);
-    Object.assign(this.#statistics, { resumedAtMs: Date.now(), isPaused: true });
+    if (isResumed) Object.assign(this.#statistics, { resumedAtMs: Date.now(), isPaused: true });
     this.save();
   }
 
@@ -134,6 +136,22 @@ export class StatisticsWriter {
   /** Call this when the failed tasks are about to run again. */
   forgetFailures(): void {
     Object.assign(this.#statistics, { failures: [], recentFailures: [] });
+    this.save();
+  }
+
+  /** Groups anew the failures of the tasks from one position up to but not including another. */
+  recountFailures(from: number, to: number): void {
+    const statistics = this.#statistics;
+    const { id, spec } = this.#run;
+    Object.assign(statistics, { failures: [], recentFailures: [] });
+    for (let position = from; position < to; ) {
+      const page = readResultsBetween(this.#store, id, position, to, 'failed');
+      for (const row of page.filter(({ state }) => state === 'failed')) {
+        const endMs = (row.startedAtMs ?? statistics.lastEndMs) + (row.seconds ?? 0) * SECOND_MS;
+        addFailure(statistics, row.task, classifyStoredFailure(this.#store, spec.shape, row), endMs);
+      }
+      position = (page.at(-1)?.position ?? to) + 1;
+    }
     this.save();
   }
 

@@ -72,11 +72,11 @@ export class Store extends StoreEngine {
     });
   }
 
-  /** Marks a site's pilots to be replaced: at once if they have no worker, and else when they hold nothing more. */
-  retirePilots(site: string, reason: string): void {
+  /** Marks a site's pilots to be replaced at once if they have no worker. With `drains`, the rest go when they hold nothing more. */
+  retirePilots(site: string, reason: string, drains: boolean): void {
     const sql = `UPDATE pilots SET state = iif(state = 'running', 'draining', 'ending'), reason = ?
-      WHERE site = ? AND state NOT IN ('draining', 'ending', 'ended')`;
-    this.transaction(() => this.database.run(sql, reason, site));
+      WHERE site = ? AND state NOT IN ('draining', 'ending', 'ended') AND (? OR state != 'running')`;
+    this.transaction(() => this.database.run(sql, reason, site, Number(drains)));
   }
 
   /** Creates the run, or makes a stored one live again under `spec`. */
@@ -156,7 +156,7 @@ export class Store extends StoreEngine {
       checkpoints.dropAll();
       rmSync(mergesFolder(this.folder, id), { recursive: true, force: true });
       this.database.run('DELETE FROM attempts WHERE id > ? AND run = ?', after, id);
-      for (const table of ['tasks', 'returned_files', 'value_files'])
+      for (const table of ['tasks', 'returned_files', 'value_files', 'events'])
         this.database.run(`DELETE FROM ${table} WHERE run = ?`, id);
       this.output.noteDeleted(this.database.run('DELETE FROM chunks WHERE run = ?', id));
       this.database.run('DELETE FROM runs WHERE id = ?', id);

@@ -6,7 +6,7 @@ import { isValueId } from '../model/value-file.ts';
 import { VERSION } from '../model/version.ts';
 
 /** Raise this with any change to the messages. A worker and its coordinator must match exactly. */
-const PROTOCOL = 5;
+const PROTOCOL = 6;
 export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 
 // Each report has a dozen numbers, and one custom check costs a fraction of a pipe of three.
@@ -91,7 +91,11 @@ const workerEvent = v.variant('kind', [
   /** The worker can take no tasks of this run for now or, without a reason, can take them again. */
   message('blocked', { run: count, reason: v.nullable(shortText) }),
   /** The worker runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */
-  message('resized', { slots: v.pipe(count, v.minValue(1)), cause: v.nullable(shortText) }),
+  message('resized', {
+    slots: v.pipe(count, v.minValue(1)),
+    cause: v.nullable(shortText),
+    cpuLimit: v.optional(v.nullable(amount)),
+  }),
   message('slowSetup', { run: count }),
   /** A runner that made calls for these runs printed something as it exited, or did not exit well. */
   message('runnerEnded', { message: v.string(), hasFailed: v.boolean(), runs: v.array(count) }),
@@ -101,6 +105,7 @@ const workerEvent = v.variant('kind', [
   message('returned', { attemptIds }),
   message('leaving', { reason: shortText }),
   message('warning', {
+    run: count,
     code: v.picklist(['unmatchedReturn', 'discardedFiles', 'slowPythonEnv', 'missingWorkdir', 'forcedExit']),
   }),
 ]);
@@ -183,6 +188,10 @@ export const ToWorker = v.variant('kind', [
   message('refused', { reason: shortText }),
   /** The spec is JSON, which keeps bytes that are not UTF-8. It comes before the run's first task. */
   message('executionSpec', { run: count, json: v.string(), valueFolders: v.array(v.string()) }),
+  /** The run's timeout has been changed. */
+  message('timeout', { run: count, timeoutMs: v.nullable(amount) }),
+  /** The worker changes its number of slots by this rule, and answers `resized` with its `cpuLimit`. */
+  message('resize', { perCpu: amount, plus: amount }),
   /** The worker hands back up to this many tasks that have not started. */
   message('recall', { count }),
   /** The worker hands back those of the attempts that have not started. It reports the others as usual. */

@@ -1,4 +1,5 @@
 /** The worker is bundled from here into one file with no native code, and started by a pilot's script. */
+
 import { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { Duplex } from 'node:stream';
@@ -14,7 +15,7 @@ import { BATCH_SIGNALS } from './exec/stop-request.ts';
 import { Host, reap } from './host.ts';
 import { Connection, log } from './link/connection.ts';
 import { relayTo } from './link/relay.ts';
-import { detectCapacity } from './resources/capacity.ts';
+import { countCapacity, detectCapacity } from './resources/capacity.ts';
 import { watchProcessPressure } from './resources/process-pressure.ts';
 import { computeSlotLimits } from './resources/slot-limits.ts';
 import { WALLTIME_GRACE_MS, Worker } from './worker.ts';
@@ -95,18 +96,25 @@ async function main(): Promise<void> {
   }
   const parse = (text: string | undefined): number | undefined => (text ? Number(text) : undefined);
   const [workerIndex = 0, workersOnHost = 1] = values.seat.split('/').map(Number);
-  const { capacity, devices } = detectCapacity({
+  const inputs = {
     job,
     configured: { cpus: parse(values.cpus), memoryBytes: parse(values.memory), gpus: parse(values.gpus) },
     rule: { perCpu: Number(values['slots-per-cpu']), plus: Number(values['slots-plus']) },
     slotMultiplier: Number(values['slot-multiplier']),
     workerIndex,
     workersOnHost,
-  });
+  };
+  const { capacity, devices } = detectCapacity(inputs);
   const limits = computeSlotLimits(capacity.slots, workersOnHost);
   capacity.slots = limits.default.slots;
   watchProcessPressure(capacity.slots);
-  const worker = new Worker(host, limits, devices);
+  const worker = new Worker(host, limits, devices, (rule) => {
+    const { slots, cpuLimit } = countCapacity({ ...inputs, rule }, capacity.cpus);
+    const recounted = computeSlotLimits(slots, workersOnHost);
+    // A later coordinator is greeted with the new figures.
+    Object.assign(capacity, { slots: recounted.default.slots, cpuLimit });
+    return { limits: recounted, cpuLimit };
+  });
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {

@@ -46,6 +46,8 @@ export class RunContext {
   readonly runnerKey: string;
   /** Runs that also have the same function key share what `setup` returned. */
   readonly functionKey: string;
+  /** The contexts of one run share this, so that a new timeout reaches the attempts that began under an earlier link. */
+  timeout: { ms: number | null };
   /** This many calls go to a runner at once. */
   batchSize = 1;
   /** Measuring what a call used would take a noticeable share of a very short call's time. */
@@ -74,6 +76,7 @@ export class RunContext {
     this.checkpointPrefix = this.stagesCheckpoints ? host.file(`checkpoint-${this.serial}-`) : stored;
     this.id = id;
     this.spec = spec;
+    this.timeout = { ms: spec.timeoutMs };
     this.valueFolders = valueFolders;
     this.#host = host;
     this.addedEnv = { ...spec.env, ...workerEnv, DROVER_RUN: spec.name };

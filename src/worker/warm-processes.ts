@@ -150,7 +150,7 @@ export class WarmProcesses {
       this.#runners.delete(key);
       const { message, hasFailed = false, wasForced } = await runner.end();
       this.#host.untrackSession(runner.pid);
-      if (wasForced) this.#outbox.add({ kind: 'warning', code: 'forcedExit' });
+      for (const run of wasForced ? runs : []) this.#outbox.add({ kind: 'warning', code: 'forcedExit', run });
       if (message !== undefined) this.#outbox.add({ kind: 'runnerEnded', message, hasFailed, runs });
     };
     const endAll = async (): Promise<void> => {

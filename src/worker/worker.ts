@@ -1,8 +1,10 @@
 /** A worker executes its assignments in its slots, whether or not a coordinator is listening at the moment. */
+
 import type { AttemptId } from '../model/attempt.ts';
 import { invariant } from '../model/errors.ts';
 import { PILOT_VARIABLE } from '../model/pilot-variables.ts';
 import type { ExecutionSpec } from '../model/run.ts';
+import type { SlotRule } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { describeUnsendable } from '../model/value.ts';
 import { Condition, nowMs } from '../system/clock.ts';
@@ -29,6 +31,9 @@ export const WALLTIME_GRACE_MS = 25 * SECOND_MS;
 /** A task waits this long for the slot that it has an affinity for, while another is free. */
 const SLOT_AFFINITY_MS = SECOND_MS;
 
+/** Gives the worker's limits under another rule for its slots. */
+type Recount = (rule: SlotRule) => { limits: SlotLimits; cpuLimit: number | null };
+
 export class Worker {
   readonly outbox: Outbox;
   readonly fileRequests = new FileRequests<FileRequest | ValueRequest>();
@@ -40,7 +45,9 @@ export class Worker {
   readonly #slots: Slot[];
   readonly #idle: Set<Slot>;
   readonly #runs = new Map<number, RunContext>();
-  readonly #limits: SlotLimits;
+  #limits: SlotLimits;
+  readonly #recount: Recount;
+  readonly #createSlot: (number: number) => Slot;
   readonly #throttle: Throttle;
   readonly #codes: CodeCache;
   readonly #containers: ContainerSupervisors;
@@ -54,13 +61,14 @@ export class Worker {
   #lastIdled: Slot | undefined;
   #leaving = false;
 
-  constructor(host: Host, limits: SlotLimits, devices: string[]) {
+  constructor(host: Host, limits: SlotLimits, devices: string[], recount: Recount) {
     const { slots } = limits.default;
     this.#gpus = new GpuAllocator(devices, (slot, gpu) =>
       this.#trackExit(this.#slots[slot]?.processes.endRunners((runner) => runner.gpus.includes(gpu))),
     );
     this.#codes = new CodeCache(host);
     this.#limits = limits;
+    this.#recount = recount;
     this.#throttle = new Throttle(slots, (cause) => this.#onResize(cause));
     this.#host = host;
     this.outbox = new Outbox(host.file('spool'), () => {
@@ -85,7 +93,8 @@ export class Worker {
         queueMicrotask(() => this.#fillSlots());
       },
     };
-    this.#slots = Array.from({ length: slots + 1 }, (_, number) => new Slot(number, services));
+    this.#createSlot = (number) => new Slot(number, services);
+    this.#slots = Array.from({ length: slots + 1 }, (_, number) => this.#createSlot(number));
     this.#idle = new Set(this.#slots);
   }
 
@@ -116,6 +125,10 @@ export class Worker {
         return this.#codes.add(message);
       case 'executionSpec':
         return this.#prepare(message.run, JSON.parse(message.json), message.valueFolders);
+      case 'timeout':
+        return void Object.assign(this.#runs.get(message.run)?.timeout ?? {}, { ms: message.timeoutMs });
+      case 'resize':
+        return this.#resize(message);
       case 'dropValue':
         return this.valueFiles.drop(message.id);
       case 'fileReply':
@@ -173,12 +186,14 @@ export class Worker {
   }
 
   #prepare(run: number, spec: ExecutionSpec, valueFolders: string[]): void {
+    const earlier = this.#runs.get(run);
     this.#forget(run);
     const context = new RunContext(run, spec, valueFolders, this.#workerEnv, this.#host);
+    if (earlier?.spec.name === spec.name) context.timeout = Object.assign(earlier.timeout, context.timeout);
     this.#runs.set(run, context);
     try {
       if (spec.work.kind === 'function' && spec.work.code !== null) this.#codes.write(spec.work.code);
-      if (context.lacksWorkdir) this.outbox.add({ kind: 'warning', code: 'missingWorkdir' });
+      if (context.lacksWorkdir) this.outbox.add({ kind: 'warning', code: 'missingWorkdir', run });
     } catch (error) {
       const fault = diagnoseError(error, this.#host.scratch);
       if (!fault) throw error;
@@ -192,6 +207,20 @@ export class Worker {
       ({ spec: { work } }) => work.kind === 'function' && work.runner === 'node',
     );
     this.#throttle.cap(usesNode ? this.#limits.node : this.#limits.default);
+  }
+
+  /** The slots beyond a lower count stay, and finish their tasks. */
+  #resize(rule: SlotRule): void {
+    const { limits, cpuLimit } = this.#recount(rule);
+    this.#limits = limits;
+    while (this.#slots.length <= limits.default.slots) {
+      const slot = this.#createSlot(this.#slots.length);
+      this.#slots.push(slot);
+      this.#idle.add(slot);
+    }
+    this.#capSlots();
+    this.outbox.add({ kind: 'resized', slots: this.#throttle.width, cause: null, cpuLimit });
+    this.outbox.flush();
   }
 
   #onResize(cause: string | null): void {

@@ -20,10 +20,11 @@ export class ProgressMeter {
   }
 
   line(progress: Progress, nowMs: number): string {
-    const { total, done, failed, skipped, inputOpen, activity } = progress;
+    const { total, done, failed, skipped, cancelled, inputOpen, activity } = progress;
     const parts = [`${formatCount(done)}/${formatCount(total)}${inputOpen ? '+' : ''} done`];
     if (failed > 0) parts.push(`${formatCount(failed)} failed`);
     if (skipped > 0) parts.push(`${formatCount(skipped)} skipped`);
+    if (cancelled > 0) parts.push(`${formatCount(cancelled)} cancelled`);
     if (progress.isMerging) parts.push('merging');
     if (!activity) return [...parts, 'ending pilots'].join(', ');
     if (activity.waitingFor !== null) return [...parts, `waiting for ${activity.waitingFor}`].join(', ');

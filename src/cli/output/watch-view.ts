@@ -1,10 +1,12 @@
 /** `status --watch` shows the dashboard's overview as lines of text. */
+
 import { printable } from '../../model/bytes.ts';
 import { abbreviate } from '../../model/labels.ts';
 import { downsample } from '../../model/sum.ts';
 import { formatBytes, formatCount, formatDuration, formatRate } from '../../model/units.ts';
 import type { Overview } from '../../model/views.ts';
-import { formatStatusLine, formatTable, WORKER_HEADINGS } from './status.ts';
+import { formatStatusLine } from '../../results/status-text.ts';
+import { formatTable, WORKER_HEADINGS } from './status.ts';
 
 const BAR_WIDTH = 40;
 const SPARK_WIDTH = 40;

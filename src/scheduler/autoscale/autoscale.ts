@@ -2,6 +2,7 @@
  * Pilots follow demand: there are enough to give every open task a slot, up to each site's cap. Sites that are in use
  * at once each ask for pilots for all the waiting tasks, since nobody knows which will deliver first.
  */
+
 import { sumBy } from '../../model/sum.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { precedes } from '../dispatch/task-queue.ts';
@@ -10,7 +11,7 @@ import { dismissPilot, drainWorker, releaseWorker } from '../retire.ts';
 import { stopRun } from '../runs.ts';
 import { formatSiteFailures, MAX_SITE_FAILURES, noteEnclosingJobEnding } from '../site-failures.ts';
 import type { Pilot, Run, Site, Task } from '../state.ts';
-import { countAssigned, isActive, isWorking } from '../state-queries.ts';
+import { countAssigned, isActive, isWorking, listActiveRuns } from '../state-queries.ts';
 import { isPaused } from '../worker-health.ts';
 import { type PilotRange, queueWaitMs, rangesForDeadlines } from './deadline.ts';
 import { computeDemand, computeShortfall, type Demand, type Shortfall, tasksPerPilot } from './demand.ts';
@@ -25,7 +26,7 @@ const MIN_SERVICE_IN_WAITS = 5;
 
 export function autoscale(turn: Turn): void {
   const { state } = turn;
-  const runs = [...state.runs.values()].filter((run) => !run.stopping);
+  const runs = listActiveRuns(state);
   const demands = computeDemand(turn, runs);
   const ranges = rangesForDeadlines(turn, runs, demands);
   for (const site of state.sites.values())
@@ -175,5 +176,9 @@ function stopIfStuck(turn: Turn, run: Run, demands: Demand[]): void {
   if (own.some(({ task }) => isSchedulable(turn, task))) return;
   const message = sites.map(formatSiteFailures).filter(Boolean).join('\n');
   // If no site has failed, the tasks are about to fail as unschedulable.
-  if (message) stopRun(turn, run, { kind: 'stuck', message }, 'now');
+  if (!message) return;
+  const isOutOfTime = sites.some(
+    ({ spec, targets }) => spec.capabilities.endsWithEnclosingJob && targets[0]?.submitAtMs === Infinity,
+  );
+  stopRun(turn, run, { kind: 'stuck', message, ...(isOutOfTime && { isOutOfTime }) }, 'now');
 }

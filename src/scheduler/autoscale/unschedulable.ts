@@ -1,12 +1,23 @@
 /** A task that no site can hold fails at once, instead of waiting for ever. */
+
 import { printable } from '../../model/bytes.ts';
 import { MANUAL_SITE } from '../../model/pilot.ts';
-import { formatResources, isWithin, maxOfEach, noResources, type Resources } from '../../model/resources.ts';
+import type { ResourceRequest } from '../../model/resources.ts';
+import {
+  formatResources,
+  isWithin,
+  maxOfEach,
+  noResources,
+  type Resources,
+  resolveRequest,
+} from '../../model/resources.ts';
+import type { SiteSpec } from '../../model/site.ts';
+import { comparePilots } from '../../model/site.ts';
 import { settleWithoutAttempt } from '../attempt-lifecycle.ts';
 import { countQueued, extractTasks } from '../dispatch/task-queue.ts';
 import type { Turn } from '../events.ts';
-import type { Site, Task, TaskQueue } from '../state.ts';
-import { allowsSite } from '../state-queries.ts';
+import { Site, type State, type Task } from '../state.ts';
+import { allowsSite, listActiveRuns } from '../state-queries.ts';
 import { choosePilotSize, describeLimit, isDefaultSize, isUsableFor } from './pilot-size.ts';
 
 function siteCanHold(site: Site, resources: Resources): boolean {
@@ -31,8 +42,8 @@ export function failUnschedulable(turn: Turn): void {
   const sites = [...turn.state.sites.values()];
   // Nobody knows what workers will be started by hand.
   if (sites.every(({ spec }) => spec.workers === 0)) return;
-  for (const run of turn.state.runs.values()) {
-    for (const queue of run.stopping ? [] : run.queues.values()) {
+  for (const run of listActiveRuns(turn.state)) {
+    for (const queue of run.queues.values()) {
       if (countQueued(queue) === 0 || queue.site === MANUAL_SITE) continue;
       const allowed = sites.filter((site) => allowsSite(queue, site));
       const fitsSomeSite = (resources: Resources): boolean => allowed.some((site) => siteCanHold(site, resources));
@@ -44,15 +55,40 @@ export function failUnschedulable(turn: Turn): void {
         return false;
       });
       for (const task of unschedulable)
-        settleWithoutAttempt(turn, task, 'failed', describeLimits(queue, task.resources, sites));
+        settleWithoutAttempt(
+          turn,
+          task,
+          'failed',
+          `no site can hold it: ${describeLimits(queue.site, task.resources, sites)}`,
+        );
     }
   }
 }
 
-function describeLimits(queue: TaskQueue, resources: Resources, all: Site[]): string {
+/** Says why none of these sites could run a task with this request, if that is so. What is known of their hosts counts. */
+export function describeUnschedulable(
+  present: State['sites'] | undefined,
+  specs: SiteSpec[],
+  request: ResourceRequest,
+): string | undefined {
+  const resources = resolveRequest(request, 0);
+  const sites = specs.map((spec) => {
+    const known = present?.get(spec.name);
+    const isAlike =
+      known?.spec.workers &&
+      !Object.values(comparePilots(known.spec, spec)).includes(true) &&
+      String(known.spec.hosts) === String(spec.hosts);
+    return isAlike ? known : new Site(spec);
+  });
+  const allowed = sites.filter(({ spec }) => spec.workers > 0 && (request.site ?? spec.name) === spec.name);
+  if (allowed.length === 0 || allowed.some((site) => siteCanHold(site, resources))) return undefined;
+  return describeLimits(request.site, resources, sites);
+}
+
+function describeLimits(only: string | undefined, resources: Resources, all: Site[]): string {
   const sites = all.filter(({ spec }) => spec.workers > 0);
-  const allowed = sites.filter((site) => allowsSite(queue, site));
+  const allowed = sites.filter(({ spec }) => (only ?? spec.name) === spec.name);
   if (allowed.length > 0)
-    return `no site can hold it: it needs ${formatResources(resources)}, and ${allowed.map((site) => describeLimit(site, resources)).join(', and ')}`;
-  return `no site can hold it: it is for "${printable(queue.site ?? '')}", and the sites in use are ${sites.map(({ spec }) => spec.name).join(', ')}`;
+    return `it needs ${formatResources(resources)}, and ${allowed.map((site) => describeLimit(site, resources)).join(', and ')}`;
+  return `it is for "${printable(only ?? '')}", and the sites in use are ${sites.map(({ spec }) => spec.name).join(', ')}`;
 }

@@ -1,9 +1,10 @@
 /** Dispatch fills free slots first, each with the earliest task that fits. Then it prefetches, if tasks are fast. */
+
 import { isWithin, RESOURCES } from '../../model/resources.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
 import type { Turn } from '../events.ts';
 import type { Task, TaskQueue, Worker } from '../state.ts';
-import { hasFreeSlot, takesTasks } from '../state-queries.ts';
+import { hasFreeSlot, listActiveRuns, takesTasks } from '../state-queries.ts';
 import { hasTimeForTask, mayRun } from '../walltime.ts';
 import { isPaused, isSuspect } from '../worker-health.ts';
 import { releaseUnavailableSlots } from './affinity.ts';
@@ -15,7 +16,7 @@ import { countQueued, LOOKAHEAD, listQueues, peekConstrained, precedes, takeFirs
 export function dispatch(turn: Turn): void {
   const { state } = turn;
   if (state.stalePilots.size > 0) return;
-  const runs = [...state.runs.values()].filter((run) => !run.stopping);
+  const runs = listActiveRuns(state);
   const queues = listQueues(runs).filter((queue) => countQueued(queue) > 0);
   queues.forEach(releaseUnavailableSlots);
   recallExcess(turn);

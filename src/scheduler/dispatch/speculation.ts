@@ -2,11 +2,12 @@
  * Slots that would idle run copies of stragglers. A task is a straggler when its newest attempt has taken half as long
  * again as the run's median, so tasks that are merely last cost nothing.
  */
+
 import { SECOND_MS } from '../../model/units.ts';
 import { LOSSES_BEFORE_EXCLUSIVE } from '../attempt-lifecycle.ts';
 import type { Turn } from '../events.ts';
 import type { Run, Task, Worker } from '../state.ts';
-import { isAvailable, takesTasks } from '../state-queries.ts';
+import { isAvailable, isRunPaused, takesTasks } from '../state-queries.ts';
 import { hasTimeForTask, mayRun } from '../walltime.ts';
 import { isPaused } from '../worker-health.ts';
 import { Assigner } from './assigner.ts';
@@ -29,7 +30,13 @@ export function listRepeatableTasks({ state }: Turn): Task[] {
   for (const attempt of state.attempts.values()) {
     const { task } = attempt;
     const { policy, stopping } = task.run;
-    const isOpen = policy.speculate && !stopping && task.confirmed && !task.settled && !task.withdrawal;
+    const isOpen =
+      policy.speculate &&
+      !stopping &&
+      !isRunPaused(state, task.run) &&
+      task.confirmed &&
+      !task.settled &&
+      !task.withdrawal;
     if (isOpen && task.live[0] === attempt && task.copiesLeft > 0 && task.losses < LOSSES_BEFORE_EXCLUSIVE)
       tasks.push(task);
   }

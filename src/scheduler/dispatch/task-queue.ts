@@ -45,6 +45,7 @@ export function createTask(run: Run, open: OpenTask, confirmed: boolean): Task {
     copiesLeft: MAX_COPIES,
     live: NONE,
     settled: false,
+    unloadedBecause: null,
     confirmed,
     hasStarted: false,
     withdrawal: null,
@@ -79,10 +80,13 @@ export function reclassify(task: Task): void {
   Object.assign(task, classify(task.run, task));
 }
 
+export function isConstrained({ losses, minWalltimeMs, failedOn }: Task): boolean {
+  return losses > 0 || minWalltimeMs > 0 || failedOn.length > 0;
+}
+
 export function enqueue(task: Task, end: 'front' | 'back'): void {
   const { queue } = task;
-  const isConstrained = task.losses > 0 || task.minWalltimeMs > 0 || task.failedOn.length > 0;
-  const list = isConstrained ? queue.constrained : queue.ready;
+  const list = isConstrained(task) ? queue.constrained : queue.ready;
   if (end === 'front') list.unshift(task);
   else list.push(task);
   queue.latest = task;

@@ -1,9 +1,10 @@
 /** A run's activity is what its progress line and its status show. */
+
 import type { Activity } from '../../model/run.ts';
 import { sumBy } from '../../model/sum.ts';
 import { createTurn } from '../events.ts';
 import type { Run, State, Task } from '../state.ts';
-import { listRunningAttempts, takesTasks } from '../state-queries.ts';
+import { isRunPaused, listRunningAttempts, takesTasks } from '../state-queries.ts';
 import { summarizeWait } from './wait-reasons.ts';
 
 export function buildActivity(state: State, run: Run, nowMs: number): Activity {
@@ -33,7 +34,9 @@ export function buildActivity(state: State, run: Run, nowMs: number): Activity {
 }
 
 /** The result is null unless the whole input is known, and some of the run's tasks can be worked on. */
-export function estimateTimeLeftMs({ workers }: State, run: Run, nowMs: number): number | null {
+export function estimateTimeLeftMs(state: State, run: Run, nowMs: number): number | null {
+  const { workers } = state;
+  if (isRunPaused(state, run)) return null;
   const open = run.tasks.size + run.backlog;
   if (run.inputOpen || run.stopping || open === 0 || run.liveCount + run.delayed.length === 0) return null;
   return run.forecast.leftMs(nowMs, () => {

@@ -1,4 +1,5 @@
 /** This module says why a run or a task waits, in a phrase for the progress line or in sentences for `explain`. */
+
 import { quoteId } from '../../model/bytes.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
 import { sumBy } from '../../model/sum.ts';
@@ -7,7 +8,7 @@ import { WAITING_FOR_INPUT } from '../../model/views.ts';
 import { countQueued, countQueuedInRun, taskAt } from '../dispatch/task-queue.ts';
 import type { Turn } from '../events.ts';
 import type { Run, Task, TaskQueue } from '../state.ts';
-import { hasSettledAllTasks, takesTasks } from '../state-queries.ts';
+import { hasSettledAllTasks, isRunPaused, takesTasks } from '../state-queries.ts';
 import { explainSites, findSiteWait, formatLastLine, formatWholeSeconds } from './site-waits.ts';
 import { describeWait, MAX_LISTED } from './worker-obstacles.ts';
 
@@ -28,6 +29,10 @@ function* findWaitReasons(turn: Turn, run: Run): Generator<WaitReason> {
   if (stopping || hasSettledAllTasks(run)) {
     const phrase = liveCount > 0 ? `${plural(liveCount, 'attempt')} to stop` : null;
     yield stopping ? because(phrase, 'It is being stopped.') : because(phrase);
+    return;
+  }
+  if (isRunPaused(state, run)) {
+    yield because('the run to be resumed', 'It is paused, so no task starts until it is resumed.');
     return;
   }
   if (state.stalePilots.size > 0)
@@ -109,6 +114,7 @@ export function explainTask(
 ): string[] {
   const { nowMs } = turn;
   const task = run.tasks.get(number);
+  if (!task?.live.length && isRunPaused(turn.state, run)) return explainRun(turn, run);
   if (!task && unmet.length > 0) {
     const more = unmet.length > MAX_LISTED ? ` and ${formatCount(unmet.length - MAX_LISTED)} more` : '';
     const ids = unmet.slice(0, MAX_LISTED).map(quoteId).join(', ');

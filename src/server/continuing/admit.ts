@@ -6,6 +6,7 @@ import type { DroverError } from '../../model/errors.ts';
 import { spell } from '../../model/option-names.ts';
 import { mayBeWritten } from '../../model/prerequisites.ts';
 import { findMissingVariables } from '../../model/run.ts';
+import { plural } from '../../model/units.ts';
 import { selectTasks } from '../../results/select-tasks.ts';
 import { saveFingerprints } from '../../secrets/fingerprints.ts';
 import type { Database } from '../../store/engine/database.ts';
@@ -13,7 +14,7 @@ import { recountTotals } from '../../store/engine/repair.ts';
 import { writeRunOrigin } from '../../store/layout.ts';
 import { findRun, nameBeforeRestart, type StoredRun } from '../../store/read/runs.ts';
 import type { StoreReader } from '../../store/read/store-reader.ts';
-import { findFirstPosition } from '../../store/read/tasks.ts';
+import { countAddedTasks, findFirstPosition } from '../../store/read/tasks.ts';
 import type { Store } from '../../store/store.ts';
 import { Checkpoints } from '../../store/write/checkpoints.ts';
 import { markOutdated, reopenTasks } from '../../store/write/reopen.ts';
@@ -61,6 +62,7 @@ export async function planContinuation(
     // Nothing would be left to tell that the results of another description are out of date.
     onChange: onChange === 'leave' && change !== undefined ? 'refuse' : onChange,
     retriesFailed: start.kind === 'input' || start.failed,
+    steered: spec.inputOptions ? { template: definition.template, key: definition.key, notify } : null,
     chosen: start.kind === 'resume' && start.redo ? selectTasks(reader, run, start.redo, notify) : [],
     input,
     stopped: stopped.signal,
@@ -117,6 +119,12 @@ export async function admitRun(
     submitter.notify(spell`the last --restart finished no task, so this goes on from before it`);
   if (plan) submitter.notify(`run ${name}: ${summarizePlan(plan, definition)}`);
 
+  const restarted = start.onChange === 'restart' ? findRun(store, name) : undefined;
+  const addedCount = restarted ? countAddedTasks(store, restarted.id) : 0;
+  if (addedCount > 0)
+    submitter.notify(
+      spell`--restart begins from this line's input, without the ${plural(addedCount, 'task')} from "drover add"`,
+    );
   saveFingerprints(store.folder, spec, { ...process.env, ...definition.environment });
   const writer = store.transaction((database) => {
     if (start.onChange === 'restart') store.setAsideForRestart(name);
@@ -127,6 +135,7 @@ export async function admitRun(
   writer.keepStatistics(store);
   if (start.kind === 'resume') {
     if (start.failed) writer.retryFailed();
+    else if (start.redo) writer.recountFailures();
     if (start.replacedOptions?.length) writer.dropTaskOptions(start.replacedOptions);
   } else {
     writeRunOrigin(store.folder, { folder: spec.folder, startedAtMs: Date.now() });

@@ -9,7 +9,7 @@ import { formatCount, plural } from '../../model/units.ts';
 import { readStoredTasks } from '../../store/read/continuation.ts';
 import type { RunDefinition } from '../run-definition.ts';
 import { type Cause, DIFFERENCES, NEW } from './causes.ts';
-import { type ContinuationPlan, DONE, ENDED } from './plan.ts';
+import { type ContinuationPlan, DONE, ENDED, SET_ASIDE } from './plan.ts';
 
 const SHOWN = 3;
 const SHOWN_GROUPS = 5;
@@ -89,6 +89,8 @@ export function summarizePlan(plan: ContinuationPlan, definition: RunDefinition)
     parts.push(`${formatCount(countTasks(kept))} kept though out of date (${formatList(details, kept.length, '; ')})`);
   const failed = countUnchanged(ENDED);
   if (failed > 0) parts.push(`${formatCount(failed)} failed or skipped`);
+  const cancelled = countUnchanged(SET_ASIDE);
+  if (cancelled > 0) parts.push(`${formatCount(cancelled)} cancelled`);
   if (lookahead?.isWhole === false) parts.push('and more input to come');
   return parts.join(', ');
 }

@@ -1,4 +1,5 @@
 /** A plan finds which tasks of a stored run are up to date, which are to run, and why. It changes nothing. */
+
 import { setImmediate } from 'node:timers/promises';
 import type { Prerequisites, TaskDescription } from '../../coordinator/prerequisites.ts';
 import type { TaskStream } from '../../coordinator/queue-feeder.ts';
@@ -20,13 +21,15 @@ import type { StoredRun } from '../../store/read/runs.ts';
 import { InputMatcher } from '../../store/write/input-matcher.ts';
 import { parseStamps, StampTables } from '../../store/write/stamp-tables.ts';
 import { forEachConcurrently } from '../../system/maybe-promise.ts';
+import type { AddedTaskOptions } from './added-tasks.ts';
+import { followWithAddedTasks } from './added-tasks.ts';
 import { type Cause, CHOSEN, DIFFERENCES, DOWNSTREAM, FAILED, FAILED_EXIT, runChanged, UNFINISHED } from './causes.ts';
 import { type Lookahead, lookAhead } from './lookahead.ts';
 import { type CheckResult, mostPressing, StampChecker } from './stamp-checker.ts';
 
 const SHOWN_NEW_TASKS = 3;
-/** These are the values of `statuses`. A task that is not in the input has 0. */
-export const [DONE, OPEN, ENDED] = [1, 2, 3];
+/** These are the values of `statuses`. A task that is not in the input has 0, and one that stays cancelled is `SET_ASIDE`. */
+export const [DONE, OPEN, ENDED, SET_ASIDE] = [1, 2, 3, 4];
 
 const readOnly = (): void => {};
 
@@ -43,6 +46,8 @@ export interface PlanOptions {
   change: string | undefined;
   onChange: OnChange;
   retriesFailed: boolean;
+  /** This is null if a program supplies the input, which then has the last word on what runs. */
+  steered: AddedTaskOptions | null;
   /** The user has chosen these tasks to run again. */
   chosen: Iterable<number[]>;
   /** The input is undefined if the run goes on with its stored tasks. */
@@ -157,7 +162,14 @@ export class ContinuationPlan {
       await this.#checkTasks([...matched.keys()], (stored) => matched.get(stored.task));
       return this.#unmatchedCount > 0;
     };
-    this.lookahead = await lookAhead(input, { folder, stopped, isGraph: hasDependencies(database, run.id), see });
+    const { steered } = this.options;
+    const batches = steered
+      ? followWithAddedTasks(input.batches, { ...steered, database, run: run.id, matcher })
+      : input.batches;
+    this.lookahead = await lookAhead(
+      { ...input, batches },
+      { folder, stopped, isGraph: hasDependencies(database, run.id), see },
+    );
   }
 
   /** Where the input has not been read to its end, any stored task may yet turn up in it. */
@@ -178,12 +190,13 @@ export class ContinuationPlan {
 
   /** `describe` gives a task as the input now has it, and undefined for one that is not in the input. */
   async #checkTasks(tasks: number[], describe: (stored: StoredTask) => TaskDescription | undefined): Promise<void> {
-    const { database, run, keying, retriesFailed } = this.options;
+    const { database, run, keying, retriesFailed, steered, input } = this.options;
     await forEachConcurrently(readStoredTasks(database, run.id, tasks), async (stored) => {
       const { task, state } = stored;
       const description = describe(stored);
       if (description)
         this.statuses[task] = state === 'done' ? DONE : state === 'waiting' || retriesFailed ? OPEN : ENDED;
+      if (description && state === 'cancelled' && (steered || !input)) this.statuses[task] = SET_ASIDE;
       const difference =
         description &&
         compareWithInput(stored, { input: description.input, taskOptions: description.taskOptions }, keying);
@@ -218,7 +231,7 @@ export class ContinuationPlan {
     for (const task of findDownstreamTasks(database, run.id, isToRun)) {
       if (this.#attempted.has(task)) this.losingProgress.push(task);
       this.#attempted.delete(task);
-      if (!this.makesRun(this.causes[task])) this.causes[task] = DOWNSTREAM;
+      if (!this.makesRun(this.causes[task]) && this.statuses[task] !== SET_ASIDE) this.causes[task] = DOWNSTREAM;
     }
   }
 }

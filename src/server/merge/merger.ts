@@ -53,7 +53,7 @@ export class Merger {
   readonly run: LiveRun;
   /** Resolves when nothing more will be merged or stored. */
   readonly ended: Promise<void>;
-  isOver = false;
+
   status: MergeRecord;
   readonly #coordinator: Coordinator;
   readonly #main: LiveRun;
@@ -93,11 +93,7 @@ export class Merger {
       input: { batches: this.#generateMerges(indexed, stopped.signal), readAhead: 'finite' },
       fileSets: { common: () => main.stageIn.list('common', undefined), own: (input) => this.#listInputs(input) },
     });
-    this.ended = this.#follow()
-      .catch((error: unknown) => void store.fail(error))
-      .finally(() => {
-        this.isOver = true;
-      });
+    this.ended = this.#follow().catch((error: unknown) => void store.fail(error));
   }
 
   async *#generateMerges(indexed: Promise<void>, stopped: AbortSignal): AsyncGenerator<InputBatch> {

@@ -98,6 +98,10 @@ export const htcondor: Dialect = {
     };
   },
 
+  // HTCondor has no dependencies between jobs, short of a DAG.
+  waitFor: (_job, untilMs) => [`requirements = time() >= ${Math.ceil(untilMs / SECOND_MS)}`],
+  onSubmitHost: ['universe = local', 'getenv = true'],
+
   list(jobs, spec) {
     const servers = groupByServer(jobs.map(({ job }) => job ?? withServer('', spec && findServer(spec))));
     return servers.map(([server]) => ({

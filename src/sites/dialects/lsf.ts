@@ -36,6 +36,8 @@ export const lsf: Dialect = {
     return limit === undefined ? undefined : parseHms(`${limit}:00`);
   },
 
+  waitFor: (job) => ['-w', `ended(${job})`],
+
   submit(request) {
     const { spec, name, arraySize, stem } = request;
     const byPath = spec.scriptBy === 'path';

@@ -57,6 +57,8 @@ export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIn
     environment: (inherited) => omitVariables(inherited, /^PBS_(?:O_|JOB|ARRAY|NODE|NUM_|NP$|WALLTIME|DPREFIX)/),
     parseWalltime: (text) => parseHms(lastMatch(text, /\bwalltime=["']?([\d:]+)/g)),
 
+    waitFor: (job) => ['-W', `depend=afterany:${job}`],
+
     submit(request) {
       const { spec, name, stem } = request;
       return {

@@ -28,6 +28,8 @@ export const sge: Dialect = {
   environment: (inherited) => omitVariables(inherited, /^(?:JOB_ID|NSLOTS|NHOSTS|PE_HOSTFILE|SGE_TASK_\w+)$/),
   parseWalltime: (text) => parseHms(lastMatch(text, /\bh_rt=["']?([\d:]+)/g)),
 
+  waitFor: (job) => ['-hold_jid', job],
+
   submit(request) {
     const { spec, name, arraySize, stem } = request;
     const cpus = spec.cpus ?? 1;

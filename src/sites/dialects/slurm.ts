@@ -87,6 +87,8 @@ export const slurm: Dialect = {
     };
   },
 
+  waitFor: (job) => [`--dependency=afterany:${splitJob(job).id}`],
+
   // All the user's jobs are asked for, because squeue fails on a single unknown id.
   list(jobs, spec) {
     // A job that may run in several partitions shows the reason of any one of them.

@@ -24,8 +24,8 @@ export const allocation: SiteType = {
     return { workers: 1, nodes, launcher, walltimeMs, link: nodes > 1 || launcher !== undefined ? 'tcp' : 'pipe' };
   },
 
-  checkOptions() {
-    if (findJob()) return;
+  checkOptions({ detachTo }) {
+    if (findJob() || detachTo !== undefined) return;
     throw usageError(
       spell`--on allocation fills the batch job that Drover runs in, and it is in none`,
       spell`Run it from a job script, or use --on local.`,

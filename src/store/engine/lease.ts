@@ -124,7 +124,7 @@ export class Lease {
       const [last = 0] = listEpochs(folder);
       const owner = readOwner(folder, last);
       const liveness = owner ? checkLiveness(owner) : 'dead';
-      if (owner && liveness === 'alive') throw stillLiveError(folder, owner);
+      if (owner && liveness === 'alive') throw ownedError(folder, owner);
       if (owner && liveness === 'unknown') {
         const hasExpired = await awaitLeaseExpiry(folder, owner, options);
         if (!hasExpired) continue;
@@ -203,7 +203,7 @@ async function awaitLeaseExpiry(
     await sleep(WATCH_MS, undefined, { signal });
     const now = readOwner(folder, owner.epoch);
     if (!now) return false;
-    if (now.renewedAtMs !== owner.renewedAtMs) throw stillLiveError(folder, now);
+    if (now.renewedAtMs !== owner.renewedAtMs) throw ownedError(folder, now);
     if (hasNotified || nowMs() - sinceMs < 3 * RENEW_MS) continue;
     notify(`this run was last live on ${owner.host}; taking over if that stays silent for ${formatDuration(leaseMs)}`);
     hasNotified = true;
@@ -211,9 +211,11 @@ async function awaitLeaseExpiry(
   return true;
 }
 
-function stillLiveError(folder: string, { host, pid }: Owner): DroverError {
-  const name = basename(folder);
-  return new DroverError('LIVE', `run ${name} is still live on ${host} (pid ${pid})`, {
-    hint: `Follow it with "drover wait ${shellWord(name)}", or stop it with "drover cancel ${shellWord(name)}".`,
+const ownedError = (folder: string, { host, pid }: Owner): DroverError =>
+  stillLiveError(basename(folder), `on ${host} (pid ${pid})`);
+
+export function stillLiveError(name: string, where: string): DroverError {
+  return new DroverError('LIVE', `run ${name} is still live ${where}`, {
+    hint: `Follow it with "drover wait ${shellWord(name)}", or stop it with "drover cancel ${shellWord(name)}". "drover set" and "drover add" change it as it runs.`,
   });
 }

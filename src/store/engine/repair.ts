@@ -75,7 +75,7 @@ export function reopenDamagedTasks(database: Database, damaged: AttemptId[], dam
 export function recountTotals(database: Database, run: RunId): void {
   database.run(
     `UPDATE runs SET total = ${countTasksSql('1')}, done = ${countTasksSql("state = 'done'")}, failed = ${countTasksSql("state = 'failed'")},
-      skipped = ${countTasksSql("state = 'skipped'")} WHERE id = ?`,
+      skipped = ${countTasksSql("state = 'skipped'")}, cancelled = ${countTasksSql("state = 'cancelled'")} WHERE id = ?`,
     run,
   );
 }
@@ -98,6 +98,9 @@ const TABLES = {
   replaced: 'run, task',
   relisted: 'run, task',
   value_files: 'run, task, role, id',
+  events: 'id',
+  added_tasks: 'run, task',
+  task_keys: 'run, key',
 };
 
 const TREE_PAGE_TYPES = [2, 5, 10, 13];
@@ -123,7 +126,7 @@ export function salvage(damagedFile: string, scratchFile: string, target: Databa
   source.close();
   if (target.value('SELECT count(*) FROM runs') === 0) return undefined;
   const kept = countTasksSql("state != 'waiting'");
-  return Number(target.value(`SELECT total(max(0, done + failed + skipped - ${kept})) FROM runs`));
+  return Number(target.value(`SELECT total(max(0, done + failed + skipped + cancelled - ${kept})) FROM runs`));
 }
 
 /** Reads forward until damage, in smaller steps near it. What lies beyond is lost: it is the end that gets damaged. */
@@ -137,6 +140,7 @@ function copyTable(source: Database, target: Database, table: string, key: strin
   const keys = key.split(', ');
   for (const name of keys) selected[name] = name;
   if (isFormat1 && table === 'attempts') selected.failure_code = 'NULL';
+  if (isFormat1 && table === 'runs') selected.cancelled = '0';
   const rest = `FROM ${table} WHERE (${key}) > (${keys.map(() => '?').join()}) ORDER BY ${key} LIMIT ?`;
   let after: SqlValue[] = keys.map(() => 0);
   for (let step = ROWS_PER_STEP; step >= 1; ) {

@@ -35,11 +35,20 @@ CREATE TABLE ${place}.value_files (
   run INTEGER, task INTEGER, role TEXT, id TEXT, checksum INTEGER, epoch INTEGER NOT NULL, PRIMARY KEY (run, task, role, id)
 ) WITHOUT ROWID;
 CREATE INDEX ${place}.value_files_by_id ON value_files (id);
+
+-- The changes that the user has made, and steps of the run's own. key keeps one from being made twice. A pool's have run 0.
+CREATE TABLE ${place}.events (id INTEGER PRIMARY KEY, run INTEGER NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL, message TEXT NOT NULL, UNIQUE (run, key));
+
+-- The tasks that came from "drover add", which stay in the run although its line does not list them.
+CREATE TABLE ${place}.added_tasks (run INTEGER, task INTEGER, PRIMARY KEY (run, task)) WITHOUT ROWID;
+
+-- The values of --key that a run's tasks have, so that an added task can be checked without reading the others.
+CREATE TABLE ${place}.task_keys (run INTEGER, key TEXT, PRIMARY KEY (run, key)) WITHOUT ROWID;
 `;
 
 /** These tables have a column `run`. */
 export const RUN_TABLES =
-  'tasks assignments attempts digests checkpoints chunks returned_files shared_stamps own_stamps written_files outdated replaced relisted value_files'.split(
+  'tasks assignments attempts digests checkpoints chunks returned_files shared_stamps own_stamps written_files outdated replaced relisted value_files events added_tasks task_keys'.split(
     ' ',
   );
 
@@ -56,7 +65,7 @@ CREATE TABLE pool.runs (
   input_complete INTEGER NOT NULL DEFAULT 0, listed_to INTEGER NOT NULL DEFAULT 0,
   longest_input INTEGER NOT NULL DEFAULT 0, longest_result INTEGER NOT NULL DEFAULT 0,
   total INTEGER NOT NULL DEFAULT 0, done INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0,
-  skipped INTEGER NOT NULL DEFAULT 0, merge TEXT
+  skipped INTEGER NOT NULL DEFAULT 0, merge TEXT, cancelled INTEGER NOT NULL DEFAULT 0
 );
 
 -- position is the order of the input: it is negative, and each reading of the input starts below the last.
@@ -73,10 +82,10 @@ CREATE INDEX pool.tasks_by_position ON tasks (run, position);
 CREATE INDEX pool.waiting_tasks ON tasks (run, kind, lateness, rank) WHERE state = 'waiting';
 CREATE INDEX pool.tasks_by_id ON tasks (run, id) WHERE id IS NOT NULL;
 
--- Attempts that are under way.
+-- Attempts that are under way. started_at is null until the worker has reported the start.
 CREATE TABLE pool.assignments (
   ticket INTEGER PRIMARY KEY, run INTEGER NOT NULL, task INTEGER NOT NULL, attempt INTEGER NOT NULL,
-  worker TEXT NOT NULL
+  worker TEXT NOT NULL, started_at INTEGER
 );
 
 -- Attempts that have ended. result is what a function returned or threw, and steps those that ran, as JSON.
@@ -142,7 +151,8 @@ export function migrate(database: Database): void {
   if (readFormat(database) !== 1) return;
   database.transaction(() => {
     database.exec(`DROP TABLE pool.sent_files; ${format2TablesSql('pool')}
-      ALTER TABLE pool.attempts ADD COLUMN failure_code TEXT; PRAGMA pool.user_version = ${SCHEMA_VERSION};`);
+      ALTER TABLE pool.attempts ADD COLUMN failure_code TEXT; ALTER TABLE pool.assignments ADD COLUMN started_at INTEGER;
+      ALTER TABLE pool.runs ADD COLUMN cancelled INTEGER NOT NULL DEFAULT 0; PRAGMA pool.user_version = ${SCHEMA_VERSION};`);
     convertFormat1Rows(database);
   });
 }
@@ -165,11 +175,13 @@ export function convertFormat1Rows(database: Database): void {
   );
 }
 
-/** A reader must not change a database of format 1, so it gets empty tables of its own, and a view for the new column. */
+/** A reader must not change a database of format 1, so it gets empty tables of its own, and views for the new columns. */
 export function readAsCurrent(database: Database): void {
   if (readFormat(database) !== 1) return;
   database.exec(`${format2TablesSql('main')}
-    CREATE TEMP VIEW attempts AS SELECT *, ${FORMAT_1_FAILURE_CODE} AS failure_code FROM pool.attempts;`);
+    CREATE TEMP VIEW attempts AS SELECT *, ${FORMAT_1_FAILURE_CODE} AS failure_code FROM pool.attempts;
+    CREATE TEMP VIEW assignments AS SELECT *, NULL AS started_at FROM pool.assignments;
+    CREATE TEMP VIEW runs AS SELECT *, 0 AS cancelled FROM pool.runs;`);
 }
 
 /** False for a database that is still empty. Throws for one that a later Drover wrote. */

@@ -1,5 +1,7 @@
 /** These queries read attempts for statistics, timelines and status. */
+
 import type { Assignment, Verdict } from '../../model/attempt.ts';
+import type { Input } from '../../model/input.ts';
 import type { RunId } from '../../model/run.ts';
 import type { CountedAttempt } from '../../model/statistics.ts';
 import { type Columns, column, type RowFrom } from '../engine/database.ts';
@@ -61,9 +63,35 @@ export function readTimelineCells(
   return selectRows(store, CELL, rest, id, run, fromMs ?? 0, toMs ?? 0, columnMs ?? 1, JSON.stringify(workers));
 }
 
-const ASSIGNMENT = { attemptId: 'ticket', task: 'task', attempt: 'attempt', worker: 'worker' };
+const ASSIGNMENT = {
+  attemptId: 'ticket',
+  task: 'task',
+  attempt: 'attempt',
+  worker: 'worker',
+  startedAtMs: 'started_at',
+};
 
-/** A short attempt may have no stored assignment, and one that has may still be waiting for a slot on its worker. */
-export function readAssignments(store: StoreReader, run: RunId): Omit<Assignment, 'run'>[] {
-  return selectRows<Omit<Assignment, 'run'>>(store, ASSIGNMENT, 'FROM assignments WHERE run = ? ORDER BY ticket', run);
+/**
+ * Reads the attempts that are running. A short one may have no stored assignment. One whose start has not been reported
+ * counts if its worker has a slot for it, and otherwise was only sent ahead.
+ */
+export function readRunningAttempts(store: StoreReader, run: RunId): Omit<Assignment, 'run'>[] {
+  const place = 'row_number() OVER (PARTITION BY worker ORDER BY started_at IS NULL, ticket)';
+  const rest = `FROM (SELECT *, ${place} AS place FROM assignments WHERE run = ?)
+    WHERE started_at IS NOT NULL OR place <= (SELECT slots FROM workers WHERE id = worker) ORDER BY ticket`;
+  return selectRows<Omit<Assignment, 'run'>>(store, ASSIGNMENT, rest, run);
+}
+
+const OLDEST = {
+  task: column('s.task'),
+  worker: column<string>('s.worker'),
+  startedAtMs: column('s.started_at'),
+  input: column<Input>('t.input'),
+};
+
+/** Reads the attempts under way that started first, each with its task's input. */
+export function readOldestAssignments(store: StoreReader, run: RunId, most: number): RowFrom<typeof OLDEST>[] {
+  const rest = `FROM (SELECT * FROM assignments WHERE run = ? AND started_at IS NOT NULL ORDER BY started_at LIMIT ?) s
+    CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task WHERE t.state = 'waiting' ORDER BY s.started_at`;
+  return selectRows(store, OLDEST, rest, run, most);
 }

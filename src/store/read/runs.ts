@@ -20,6 +20,7 @@ const RUN = {
   done: column('done'),
   failed: column('failed'),
   skipped: column('skipped'),
+  cancelled: column('cancelled'),
   merge: jsonColumn<MergeRecord | null>('merge'),
 };
 

@@ -101,7 +101,7 @@ export class BlockedTasks {
         for (const id of unmet) edges.push([parents.get(id)?.task ?? 0, task]);
       } else {
         const state = parents.get(failed)?.state;
-        const why = state === 'failed' ? 'failed' : state ? 'was skipped' : 'is missing: the input was cut off';
+        const why = state === 'failed' ? 'failed' : state ? `was ${state}` : 'is missing: the input was cut off';
         rows.push([task, 0, SKIP, 0, rank, formatSkipError(failed, why), failed]);
         this.#skipCount++;
       }

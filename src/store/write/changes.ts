@@ -43,14 +43,15 @@ function replaceRows<Row>(database: Database, table: string, columns: Columns<Ro
 
 /** `run` is the run's id in this database, whatever the scheduler calls it. Attempts get the rows after `lastRow`. */
 export function writeRunChanges(database: Database, run: RunId, changes: RunChanges, lastRow: number): void {
-  const assigned = changes.assigned.map(({ attemptId, task, attempt, worker }) => [
+  const assigned = changes.assigned.map(({ attemptId, task, attempt, worker, startedAtMs }) => [
     attemptId,
     run,
     task,
     attempt,
     worker,
+    round(startedAtMs),
   ]);
-  database.runForRows('INSERT INTO assignments VALUES ?', assigned);
+  database.runForRows('INSERT OR REPLACE INTO assignments VALUES ?', assigned);
   const ended = [...changes.unassigned, ...changes.attempts.filter(({ wasStored }) => wasStored)];
   const endedIds = ended.map(({ attemptId }) => [attemptId]);
   database.runForRows('DELETE FROM assignments WHERE ticket IN (VALUES ?)', endedIds);

@@ -16,6 +16,12 @@ const TASKS_PER_STEP = 4096;
 /** A task that has dropped out has this added to its precedence, so that a listed one with its key goes first. */
 const DROPPED = 2 ** 40;
 
+/** Gives the form in which an input's key is stored. */
+export function encodeKey(identity: TaskIdentity, input: Input): string {
+  const key = JSON.stringify(identity.computeKey(input));
+  return key.length > MAX_KEY_LENGTH ? createHash('sha256').update(key).digest('base64') : key;
+}
+
 export class InputMatcher {
   readonly #database: Database;
   readonly #identity: TaskIdentity;
@@ -50,7 +56,7 @@ export class InputMatcher {
   /** Gives the stored task for each input that has one, by the input's index. No task is matched twice. */
   match(inputs: Input[]): Map<number, number> {
     const matches = new Map<number, number>();
-    this.#refuseRepeats(inputs);
+    this.refuseRepeats(inputs);
     if (this.#unmatchedCount === 0) return matches;
     const indexesByKey = new Map<string, number[]>();
     for (const [index, input] of inputs.entries())
@@ -75,7 +81,33 @@ export class InputMatcher {
     return matches;
   }
 
-  #refuseRepeats(inputs: Input[]): void {
+  /** Lists the tasks that came from `drover add`, and that no input has been matched to so far. */
+  listUnmatchedAdded(): number[] {
+    const added = 'SELECT task FROM added_tasks WHERE run = ?';
+    if (this.#unmatchedCount === 0 || this.#database.value(added, this.#run) === undefined) return [];
+    const task = `precedence % ${DROPPED}`;
+    return this.#database.list<number>(
+      task,
+      `FROM unmatched_${this.#run} WHERE ${task} IN (${added}) ORDER BY ${task}`,
+      this.#run,
+    );
+  }
+
+  /** True if an earlier input has this one's key, which no two may share. */
+  isRepeat(input: Input): boolean {
+    const sql = `SELECT 1 FROM seen_${this.#run} WHERE key = ?`;
+    return (
+      this.#identity.explicitKey?.isUnique(input) === true &&
+      this.#database.value(sql, this.#storedKey(input)) !== undefined
+    );
+  }
+
+  /** Once the input has ended, this frees the keys of the tasks that have dropped out of it. */
+  dropUnseenKeys(): void {
+    this.#database.run(`DELETE FROM task_keys WHERE run = ? AND key NOT IN seen_${this.#run}`, this.#run);
+  }
+
+  refuseRepeats(inputs: Input[]): void {
     const { explicitKey } = this.#identity;
     if (!explicitKey) return;
     const sql = `INSERT OR IGNORE INTO seen_${this.#run} VALUES (?)`;
@@ -86,7 +118,6 @@ export class InputMatcher {
   }
 
   #storedKey(input: Input): string {
-    const key = JSON.stringify(this.#identity.computeKey(input));
-    return key.length > MAX_KEY_LENGTH ? createHash('sha256').update(key).digest('base64') : key;
+    return encodeKey(this.#identity, input);
   }
 }

@@ -1,4 +1,4 @@
-/** These writes bring the stored tasks of a continued run up to date. */
+/** These writes bring the stored tasks of a continued or steered run up to date. */
 import type { Input } from '../../model/input.ts';
 import type { RunId } from '../../model/run.ts';
 import type { Database } from '../engine/database.ts';
@@ -16,6 +16,13 @@ export function reopenTasks(database: Database, run: RunId, tasks: number[]): vo
     `DELETE FROM assignments WHERE ${CHOSEN}`,
   ])
     database.run(sql, run, chosen);
+}
+
+/** Counts the attempts that workers hold of these tasks, which will be stopped and leave no mark on their rows. */
+export function countAssignedAttempts(database: Database, run: RunId, tasks: number[]): void {
+  const sql = `UPDATE tasks SET attempts = max(attempts, s.attempt)
+    FROM (SELECT task AS assigned, attempt FROM assignments WHERE ${CHOSEN}) s WHERE run = ?1 AND task = s.assigned`;
+  database.run(sql, run, JSON.stringify(tasks));
 }
 
 /** Notes in the records of done tasks what has changed since they ran. */

@@ -7,6 +7,7 @@
  * An adopted attempt may end before its task is read. Such a task counts where it stands at that moment, is noted in
  * `endedBeforeRead`, and is from then on like one that ended under an earlier coordinator.
  */
+
 import type { Assignment, EndedAttempt } from '../../model/attempt.ts';
 import { printable } from '../../model/bytes.ts';
 import { inputError } from '../../model/errors.ts';
@@ -15,6 +16,7 @@ import type { MergeRecord } from '../../model/merge.ts';
 import { spell } from '../../model/option-names.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
+import type { RunSpec, StoredTaskState } from '../../model/run.ts';
 import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type TaskTotals } from '../../model/run.ts';
 import type { Database, InTransaction } from '../engine/database.ts';
 import type { StoreEngine } from '../engine/store-engine.ts';
@@ -24,15 +26,15 @@ import type { StoreReader } from '../read/store-reader.ts';
 import { StatisticsWriter } from '../statistics.ts';
 import { type RunChanges, writeRunChanges } from './changes.ts';
 import { Checkpoints } from './checkpoints.ts';
-import { InputMatcher } from './input-matcher.ts';
-import { markOutdated, reopenTasks, saveLatestInput } from './reopen.ts';
+import { encodeKey, InputMatcher } from './input-matcher.ts';
+import { countAssignedAttempts, markOutdated, reopenTasks, saveLatestInput } from './reopen.ts';
 import { OPEN_TASK, parseTaskOptions, TaskLoader } from './task-loader.ts';
 import { dropTaskOptions, type TaskRow, writeTaskRows } from './task-rows.ts';
 
 const POSITIONS_PER_READING = 2 ** 32;
 const SHUFFLE_RANKS = 2 ** 48;
 
-const noTasks = (): TaskTotals => ({ total: 0, done: 0, failed: 0, skipped: 0 });
+const noTasks = (): TaskTotals => ({ total: 0, done: 0, failed: 0, skipped: 0, cancelled: 0 });
 
 export class RunWriter {
   readonly id: RunId;
@@ -54,6 +56,8 @@ export class RunWriter {
   readonly endedBeforeRead = new Set<number>();
   /** This many done tasks have turned up in the input again. */
   matchedDoneCount = 0;
+  /** True once a task has got its outcome, or has saved a checkpoint, under this writer. */
+  hasProgressed = false;
   /** This hook is called once, in the transaction that stores this writer's first success. */
   onFirstSuccess: (() => void) | undefined;
   #inputComplete: boolean;
@@ -76,7 +80,13 @@ export class RunWriter {
     this.#run = run;
     this.#database = database;
     this.#write = transaction;
-    this.totals = { total: run.total, done: run.done, failed: run.failed, skipped: run.skipped };
+    this.totals = {
+      total: run.total,
+      done: run.done,
+      failed: run.failed,
+      skipped: run.skipped,
+      cancelled: run.cancelled,
+    };
     this.endPosition = this.#storedEndPosition = run.endPosition;
     this.#inputComplete = run.inputComplete === 1;
     const select = (aggregate: string): number =>
@@ -103,9 +113,9 @@ export class RunWriter {
   }
 
   /** Statistics are kept only for a run that somebody could watch. */
-  keepStatistics(store: StoreReader): void {
+  keepStatistics(store: StoreReader, isResumed = true): void {
     this.#write(() => {
-      this.#statistics = new StatisticsWriter(store, this.#run);
+      this.#statistics = new StatisticsWriter(store, this.#run, isResumed);
     });
   }
 
@@ -137,12 +147,13 @@ export class RunWriter {
     const { inputs, taskOptions, needsWholeInput = false } = batch;
     this.awaitsWholeInput ||= needsWholeInput;
     this.#write(() => {
-      const done = new Set<number>();
-      const matches = this.#match(batch, done);
+      const settled = new Set<number>();
+      const matches = this.#match(batch, settled);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
       if (matches.size === 0 && !taskOptions && !this.#run.spec.shuffle) this.#appendPlain(inputs);
-      else this.#appendEach(batch, matches, done);
+      else this.#appendEach(batch, matches, settled);
+      this.#saveKeys(inputs, this.#reading?.identity);
       this.#saveTotalsIfNeeded();
     });
   }
@@ -154,8 +165,62 @@ export class RunWriter {
     this.#unmatchedTotals = noTasks();
     this.#inputComplete = true;
     this.inputOpen = this.awaitsWholeInput = false;
-    this.#write(() => this.#saveTotals());
+    this.#write(() => {
+      if (this.#hasKeys) this.#reading?.matcher.dropUnseenKeys();
+      this.#saveTotals();
+    });
     return dropped;
+  }
+
+  /** Stores new tasks behind all the others, whether or not the input is still being read. */
+  addTasks(batch: InputBatch, identity: TaskIdentity): void {
+    const { inputs } = batch;
+    // A run whose first reading was cut off ends at position 0, which the queries take for none.
+    this.endPosition ||= 1;
+    this.#write(() => {
+      if (this.inputOpen) this.#reading?.matcher.refuseRepeats(inputs);
+      const firstTask = this.#lastTask + 1;
+      for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
+      this.totals.total += inputs.length;
+      this.#appendEach(batch, new Map(), new Set(), () => SHUFFLE_RANKS);
+      this.#saveKeys(inputs, identity);
+      this.#database.run(
+        'INSERT INTO added_tasks SELECT run, task FROM tasks WHERE run = ? AND task >= ?',
+        this.id,
+        firstTask,
+      );
+      if (!this.inputOpen) this.#storedEndPosition = this.endPosition;
+      this.#saveTotals();
+    });
+  }
+
+  /** Makes tasks of the present input wait again, whatever their states. `rewind` must follow. */
+  reopen(tasks: { task: number; state: StoredTaskState }[]): void {
+    const numbers = tasks.map(({ task }) => task);
+    this.#write(() => {
+      countAssignedAttempts(this.#database, this.id, numbers);
+      reopenTasks(this.#database, this.id, numbers);
+      for (const { task, state } of tasks) {
+        if (state !== 'waiting') this.totals[state]--;
+        this.endedBeforeRead.delete(task);
+      }
+      if (tasks.some(({ state }) => state === 'failed')) this.recountFailures();
+      this.#saveTotals();
+    });
+  }
+
+  /** Has the waiting tasks loaded again from the first. */
+  rewind(): void {
+    this.#loader = undefined;
+  }
+
+  saveSpec(spec: RunSpec): void {
+    this.#write(() => this.#database.run('UPDATE runs SET spec = ? WHERE id = ?', JSON.stringify(spec), this.id));
+  }
+
+  /** Call this when some of the failed tasks have been reopened. */
+  recountFailures(): void {
+    this.#write(() => this.#statistics?.recountFailures(this.firstPosition, this.endPosition));
   }
 
   retryFailed(): void {
@@ -195,7 +260,14 @@ export class RunWriter {
   adoptAssignments(): (Assignment & OpenTask)[] {
     const overtaken = "(SELECT state FROM tasks t WHERE t.run = s.run AND t.task = s.task) != 'waiting'";
     this.#write(() => this.#database.run(`DELETE FROM assignments AS s WHERE run = ? AND ${overtaken}`, this.id));
-    const columns = { ...OPEN_TASK, attemptId: 's.ticket', run: 's.run', attempt: 's.attempt', worker: 's.worker' };
+    const columns = {
+      ...OPEN_TASK,
+      attemptId: 's.ticket',
+      run: 's.run',
+      attempt: 's.attempt',
+      worker: 's.worker',
+      startedAtMs: 's.started_at',
+    };
     const rest = `FROM assignments s CROSS JOIN tasks t ON t.run = s.run AND t.task = s.task
       WHERE s.run = ? AND t.state = 'waiting' ORDER BY s.ticket`;
     const assignments = this.#database.rows<Assignment & OpenTask>(columns, rest, this.id);
@@ -211,6 +283,7 @@ export class RunWriter {
   apply(changes: RunChanges, lastRow: number): void {
     writeRunChanges(this.#database, this.id, changes, lastRow);
     for (const { task } of changes.checkpoints) this.checkpoints.noteStored(task);
+    this.hasProgressed ||= changes.checkpoints.length > 0;
     for (const attempt of changes.attempts) this.#countAttempt(attempt);
     if (changes.attempts.length > 0) this.recentAttempts?.push({ after: lastRow, attempts: changes.attempts });
     this.#statistics?.add(changes.attempts, lastRow, changes.endings.length > 0);
@@ -229,7 +302,9 @@ export class RunWriter {
   #countAttempt({ task, leaves, unconfirmed, outcome }: EndedAttempt): void {
     this.#longestResult = Math.max(this.#longestResult, (outcome.result ?? outcome.steps)?.length ?? 0);
     if (leaves?.state === 'done') this.checkpoints.dropValue(task);
+    this.hasProgressed ||= outcome.checkpointed;
     if (!leaves || leaves.state === 'waiting') return;
+    this.hasProgressed = true;
     const sql = 'SELECT position FROM tasks WHERE run = ? AND task = ?';
     const position = unconfirmed ? Number(this.#database.value(sql, this.id, task)) : this.firstPosition;
     if (position < this.endPosition) {
@@ -240,6 +315,18 @@ export class RunWriter {
     this.endedBeforeRead.add(task);
   }
 
+  /** Only a run that can be added to needs its keys stored. */
+  get #hasKeys(): boolean {
+    const { key, inputOptions } = this.#run.spec;
+    return key !== null && Boolean(inputOptions);
+  }
+
+  #saveKeys(inputs: Input[], identity: TaskIdentity | undefined): void {
+    if (!this.#hasKeys || !identity) return;
+    const keys = JSON.stringify(inputs.map((input) => encodeKey(identity, input)));
+    this.#database.run('INSERT OR IGNORE INTO task_keys SELECT ?, value FROM json_each(?)', this.id, keys);
+  }
+
   #saveTotalsIfNeeded(): void {
     if (!this.isUnnamed || this.#longestInput + this.#longestResult > this.#savedLongest) this.#saveTotals();
   }
@@ -247,9 +334,9 @@ export class RunWriter {
   #saveTotals(): void {
     this.#savedLongest = this.#longestInput + this.#longestResult;
     const sum = (count: keyof TaskTotals): number => this.totals[count] + this.#unmatchedTotals[count];
-    const sql = `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, listed_to = ?, input_complete = ?,
+    const sql = `UPDATE runs SET total = ?, done = ?, failed = ?, skipped = ?, cancelled = ?, listed_to = ?, input_complete = ?,
       longest_input = max(longest_input, ?), longest_result = max(longest_result, ?), updated_at = ? WHERE id = ?`;
-    const totals = [sum('total'), sum('done'), sum('failed'), sum('skipped')];
+    const totals = [sum('total'), sum('done'), sum('failed'), sum('skipped'), sum('cancelled')];
     const input = [this.#storedEndPosition, Number(this.#inputComplete), this.#longestInput];
     this.#database.run(sql, ...totals, ...input, this.#longestResult, Date.now(), this.id);
   }
@@ -280,16 +367,22 @@ export class RunWriter {
     this.endPosition += inputs.length;
   }
 
-  #appendEach({ inputs, taskOptions }: InputBatch, matches: Map<number, number>, done: Set<number>): void {
+  /** In a shuffled run, `shuffle` says how far a task's rank is beyond its position. */
+  #appendEach(
+    { inputs, taskOptions }: InputBatch,
+    matches: Map<number, number>,
+    settled: Set<number>,
+    shuffle = (): number => Math.floor(Math.random() * SHUFFLE_RANKS),
+  ): void {
     const rows = inputs.map((input, index): TaskRow => {
       const isNew = !matches.has(index);
       if (isNew) this.#lastTask++;
       const task = matches.get(index) ?? this.#lastTask;
       const position = this.endPosition + index;
-      const rank = this.#run.spec.shuffle ? position + Math.floor(Math.random() * SHUFFLE_RANKS) : position;
+      const rank = this.#run.spec.shuffle ? position + shuffle() : position;
       const options = taskOptions?.[index] ?? {};
       const resourceClass = classifyRequest(options);
-      if (!done.has(task)) this.#loader?.noteAdded(resourceClass, task, options.priority);
+      if (!settled.has(task)) this.#loader?.noteAdded(resourceClass, task, options.priority);
       return { isNew, task, position, rank, input, options, resourceClass };
     });
     this.endPosition += inputs.length;
@@ -298,9 +391,9 @@ export class RunWriter {
 
   /**
    * Gives the stored task for each input that has one, by the input's index. Those tasks leave the previous reading's
-   * totals, and the ones that stay done are added to `done`.
+   * totals, and the ones that stay done or cancelled are added to `settled`.
    */
-  #match({ inputs, taskOptions, matches: planned, outdated }: InputBatch, done: Set<number>): Map<number, number> {
+  #match({ inputs, taskOptions, matches: planned, outdated }: InputBatch, settled: Set<number>): Map<number, number> {
     const matches = planned ?? this.#reading?.matcher.match(inputs) ?? new Map<number, number>();
     if (matches.size === 0) return matches;
     const { explicitKey } = this.#reading?.identity ?? {};
@@ -325,12 +418,17 @@ export class RunWriter {
         reason === undefined &&
         (planned || this.#staysDone(stored, input, taskOptions?.[index]))
       ) {
-        done.add(task);
+        settled.add(task);
         this.totals.done++;
         this.matchedDoneCount++;
         if (explicitKey && input !== (stored.latestInput ?? stored.input))
           saveLatestInput(this.#database, this.id, task, input === stored.input ? null : input);
+      } else if (state === 'cancelled' && this.#run.spec.inputOptions !== null) {
+        settled.add(task);
+        this.totals.cancelled++;
       } else {
+        // A program that asks for a cancelled task again has no other way to redo it.
+        if (state === 'cancelled') reopenTasks(this.#database, this.id, [task]);
         this.endedBeforeRead.delete(task);
         if (changed) this.checkpoints.drop(task);
       }

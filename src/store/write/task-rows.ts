@@ -14,7 +14,7 @@ export interface TaskRow {
   resourceClass: string;
 }
 
-/** A stored task that is done keeps its input and its state, and any other waits again. */
+/** A stored task that is done keeps its input. It also keeps its state, as a cancelled one does, and any other waits again. */
 export function writeTaskRows(database: Database, run: RunId, rows: TaskRow[]): void {
   const [inserted, updated]: [SqlValue[][], SqlValue[][]] = [[], []];
   for (const { isNew, task, position, rank, input, options, resourceClass } of rows) {
@@ -29,7 +29,7 @@ export function writeTaskRows(database: Database, run: RunId, rows: TaskRow[]): 
   const update = `UPDATE tasks SET position = column3, rank = column4, affinity = column6,
       kind = column7, lateness = column8, id = column9, terms = column10, input = iif(state = 'done', input, column5),
       failures = iif(state = 'failed', 0, failures), losses = iif(state = 'failed', 0, losses),
-      state = iif(state = 'done', state, 'waiting')
+      state = iif(state IN ('done', 'cancelled'), state, 'waiting')
     FROM (VALUES ?) WHERE run = column1 AND task = column2`;
   database.runForRows(insert, inserted);
   database.runForRows(update, updated);

@@ -85,7 +85,7 @@ export class CommandAttempt {
     const checkpoint = context.checkpointPrefixFor(this.#assignment) + task;
     // A first attempt can have no checkpoint, so it is spared a request to the file server.
     const checkpointAtMs = attempt > 1 ? readLastWriteMs(checkpoint) : 0;
-    stop.armTimeout(startedAtMs, options?.timeoutMs ?? context.spec.timeoutMs);
+    stop.armTimeout(startedAtMs, () => options?.timeoutMs ?? context.timeout.ms);
     const startedTimer = setTimeout(() => output.reportStarted(slot, startedAtMs, context.spec), SHORT_TASK_MS);
     let status = NOT_RUN;
     let exit = exitByCode(0);

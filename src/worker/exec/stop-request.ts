@@ -39,16 +39,22 @@ export class StopRequest {
     this.#ask(signal);
   }
 
-  /** `measureWaitMs` gives how long the attempt has been kept waiting, which does not count against it. */
-  armTimeout(startedAtMs: number, timeoutMs: number | null, measureWaitMs = (): number => 0): void {
-    if (!timeoutMs) return;
+  /**
+   * The user may raise the timeout while the attempt runs, so it is read again before it strikes. `measureWaitMs` gives how
+   * long the attempt has been kept waiting, which does not count against it.
+   */
+  armTimeout(startedAtMs: number, readTimeoutMs: () => number | null, measureWaitMs = (): number => 0): void {
+    const firstMs = readTimeoutMs();
+    if (!firstMs) return;
     const timeOut = (): void => {
       const waitMs = measureWaitMs();
+      const timeoutMs = Math.max(firstMs, readTimeoutMs() ?? 0);
       const leftMs = startedAtMs + waitMs + timeoutMs - nowMs();
-      if (waitMs > 0 && leftMs > 0) this.cancelTimeout = setLongTimeout(Math.max(leftMs, MIN_RECHECK_MS), timeOut);
+      if ((waitMs > 0 || timeoutMs > firstMs) && leftMs > 0)
+        this.cancelTimeout = setLongTimeout(Math.max(leftMs, MIN_RECHECK_MS), timeOut);
       else this.request(`timed out after ${formatDuration(timeoutMs)}`, false);
     };
-    this.cancelTimeout ??= setLongTimeout(startedAtMs + timeoutMs - nowMs(), timeOut);
+    this.cancelTimeout ??= setLongTimeout(startedAtMs + firstMs - nowMs(), timeOut);
   }
 
   /** The attempt has ended, so no timer is left and no later request has any effect. */

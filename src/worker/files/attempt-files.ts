@@ -169,14 +169,14 @@ export class AttemptFiles {
     if (patterns.length === 0) {
       const staged = new Set([...this.#stagedVersions.keys()].map((path) => relative(folder, path).split('/')[0]));
       if ((await readdir(folder).catch(() => [])).some((name) => !staged.has(name)))
-        this.#services.outbox.add({ kind: 'warning', code: 'discardedFiles' });
+        this.#services.outbox.add({ kind: 'warning', code: 'discardedFiles', run: context.id });
       return [];
     }
     const all = await listTree(folder, '', 'keep', Infinity);
     for (const { text, isExact, matches } of patterns) {
       if (all.some(({ path }) => matches(path))) continue;
       if (isExact) throw new MissingReturnError('INPUT', `it made no ${printable(text, 200)} to return`);
-      this.#services.outbox.add({ kind: 'warning', code: 'unmatchedReturn' });
+      this.#services.outbox.add({ kind: 'warning', code: 'unmatchedReturn', run: context.id });
     }
     const found: TreeEntry[] = [];
     for (const entry of all.filter((file) => patterns.some(({ matches }) => matches(file.path)))) {

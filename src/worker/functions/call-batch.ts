@@ -183,7 +183,7 @@ export class CallBatch implements RunnerListener {
       const input = codePath ? first.input : strictJson(first.input);
       runner.send(`${start},"task":${first.task},"attempt":${first.attempt},"input":${input}${resumed}}`);
       if (runner.hasLargeOutput) this.#outputFor(first).follow();
-      this.#armTimeout(first.options?.timeoutMs ?? context.spec.timeoutMs);
+      this.#armTimeout(first.options?.timeoutMs);
     } else {
       const batch = tasks.map(({ task, attempt, input }) => `[${task},${attempt},${input}]`);
       runner.send(`${start},"until":${untilMs},"batch":[${batch.join()}]}`);
@@ -202,13 +202,17 @@ export class CallBatch implements RunnerListener {
     this.#keepOnlyCurrent();
     this.#measure();
     this.#reportStarted();
-    this.#armTimeout(this.#options.context.spec.timeoutMs);
+    this.#armTimeout();
     this.#deferredStop?.();
   }
 
-  #armTimeout(timeoutMs: number | null): void {
-    const { values } = this.#options;
-    this.#stop.armTimeout(this.#startedAtMs, timeoutMs, () => values.waitedMs);
+  #armTimeout(ownMs?: number): void {
+    const { context, values } = this.#options;
+    this.#stop.armTimeout(
+      this.#startedAtMs,
+      () => ownMs ?? context.timeout.ms,
+      () => values.waitedMs,
+    );
   }
 
   #measure(): void {

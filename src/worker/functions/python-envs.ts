@@ -72,7 +72,10 @@ export class PythonEnvs {
 
   #begin(context: RunContext, env: PythonEnv): Unpacking {
     const folder = folderOf(this.#host, env.hash);
-    const slow = setTimeout(() => this.#services.outbox.add({ kind: 'warning', code: 'slowPythonEnv' }), SLOW_MS);
+    const slow = setTimeout(
+      () => this.#services.outbox.add({ kind: 'warning', code: 'slowPythonEnv', run: context.id }),
+      SLOW_MS,
+    );
     const done = this.#removeUnused()
       .then(() => this.#unpack(context, env, folder))
       .then(() => {

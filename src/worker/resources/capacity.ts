@@ -50,20 +50,25 @@ function findGpus({ job, configured, workerIndex, workersOnHost }: CapacityInput
   return all.filter((_, index) => index % workersOnHost === workerIndex).slice(0, count);
 }
 
-export function detectCapacity(inputs: CapacityInputs): { capacity: WorkerCapacity; devices: string[] } {
-  const { job, configured, rule, slotMultiplier, workersOnHost } = inputs;
-  const cpus = job?.cpus ?? configured.cpus ?? availableCpus();
-  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  const devices = findGpus(inputs);
+/** Counts the slots of a worker that has this many CPUs, and the CPUs that its tasks may take together. */
+export function countCapacity(
+  { job, configured, rule, slotMultiplier }: CapacityInputs,
+  cpus: number,
+): Pick<WorkerCapacity, 'slots' | 'cpuLimit'> {
   const wholeCpuSlots = countSlots(rule, cpus);
   const isBounded = job !== undefined || configured.cpus !== undefined;
-  const capacity = {
-    cpus,
-    memoryBytes: job?.memoryBytes ?? configured.memoryBytes ?? Math.floor(machineBytes / workersOnHost),
-    gpus: devices.length,
+  return {
     slots: Math.min(Math.max(MAX_SLOTS, wholeCpuSlots), Math.floor(wholeCpuSlots * slotMultiplier + CPU_TOLERANCE)),
     // On a machine of one's own, -j N means N at once, even past its CPUs.
     cpuLimit: isBounded ? Math.max(cpus, wholeCpuSlots) : rule.perCpu > 0 ? wholeCpuSlots : null,
   };
-  return { capacity, devices };
+}
+
+export function detectCapacity(inputs: CapacityInputs): { capacity: WorkerCapacity; devices: string[] } {
+  const { job, configured, workersOnHost } = inputs;
+  const cpus = job?.cpus ?? configured.cpus ?? availableCpus();
+  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const devices = findGpus(inputs);
+  const memoryBytes = job?.memoryBytes ?? configured.memoryBytes ?? Math.floor(machineBytes / workersOnHost);
+  return { capacity: { cpus, memoryBytes, gpus: devices.length, ...countCapacity(inputs, cpus) }, devices };
 }

@@ -1,21 +1,24 @@
 /** Lays a request's options over a run's spec, new or stored, and checks that the result makes sense. */
+
 import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { parsePlain } from '../inputs/placeholders.ts';
+import { findColumnVariables } from '../inputs/task-options.ts';
 import { printable } from '../model/bytes.ts';
 import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import { spell } from '../model/option-names.ts';
 import { MANUAL_SITE } from '../model/pilot.ts';
+import { ORDERING_OPTIONS } from '../model/resources.ts';
 import type { Container, Deadline, RunSpec } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { chooseFormat, type RunOptions } from '../options/parse.ts';
 import { RUN_OPTION_ENTRIES } from '../options/run-options.ts';
 import { withoutUndefined } from '../options/values.ts';
-import { parseDeclarations } from '../server/execution-spec.ts';
-import { resolveReduce } from '../server/merge/reduce.ts';
 import { parseStagingTemplates } from '../staging/spec.ts';
 import { unlessMissing } from '../system/files.ts';
+import { parseDeclarations } from './execution-spec.ts';
+import { resolveReduce } from './merge/reduce.ts';
 
 /** The spec of a run that was given no option. Its shape is that of a function's inputs, until inputs are read. */
 export function defaultSpec(folder: string): RunSpec {
@@ -56,6 +59,10 @@ export function applyOptions(base: RunSpec, options: RunOptions): RunSpec {
   const format = chooseFormat(options);
   // A format that is given alone replaces the stored columns too.
   spec.output = { ...spec.output, ...(format && { format, columns: columns ?? null }) };
+  if (base.inputOptions) {
+    const kept = Object.entries(base.inputOptions.templates).filter(([key]) => key === 'priority' || !(key in options));
+    spec.inputOptions = { ...base.inputOptions, templates: Object.fromEntries(kept) };
+  }
   spec.deadline = resolveDeadline(options, base.deadline);
   spec.reduce = resolveReduce({ command, to, maxBytes }, base.reduce);
   spec.container = options.noContainer ? null : resolveContainer(options, base);
@@ -135,4 +142,18 @@ export function checkSpec(spec: RunSpec, sites: SiteSpec[], notify: Notify): voi
     spell`with --speculate, output is printed when its task ends, since only then is it known which attempt counts`,
   );
   spec.output = { ...output, lineBuffer: false };
+}
+
+/**
+ * An option that is given to a stored run replaces each task's own value. A run's priority only ranks it among other runs,
+ * and a task file's line keeps all but its resources.
+ */
+export function listReplacedOptions(
+  { priority: _priority, env = {}, ...options }: RunOptions,
+  spec: RunSpec,
+): string[] {
+  const fields = Object.keys(options).flatMap((key) => RUN_OPTION_ENTRIES.get(key)?.perTask ?? []);
+  if (spec.shape.tasks) return fields.filter((field) => ORDERING_OPTIONS.includes(field));
+  const variables = findColumnVariables(spec.env, spec.shape).filter(([key, text]) => key in env && env[key] !== text);
+  return [...fields, ...variables.map(([key]) => `env.${key}`)];
 }

@@ -1,0 +1,76 @@
+/** Checks a change of sites against the pool as it is. A change that is refused here has altered nothing. */
+
+import type { Notify } from '../../model/context.ts';
+import { DroverError, usageError } from '../../model/errors.ts';
+import { optionName } from '../../model/option-names.ts';
+import { shellWord } from '../../model/quote.ts';
+import type { RunSpec } from '../../model/run.ts';
+import type { SiteSpec, WhereOptions } from '../../model/site.ts';
+import { describeUnschedulable } from '../../scheduler/autoscale/unschedulable.ts';
+import { State } from '../../scheduler/state.ts';
+import { buildSiteSpecs, resolvePoolOptions } from '../../sites/specs.ts';
+import { readPilots } from '../../store/read/pilots.ts';
+import { Store } from '../../store/store.ts';
+import { checkAdoptable, mergeSiteOptions, prepareSites } from '../sites.ts';
+
+/** Workers have been told these settings, or have dialled in by them. */
+const FIXED_WHILE_LIVE = {
+  bind: 'bind',
+  advertise: 'advertise',
+  ports: 'port',
+  redis: 'connect',
+  orphanTimeoutMs: 'orphanTimeout',
+  heartbeatTimeoutMs: 'heartbeatTimeout',
+} as const;
+
+export interface SiteChange {
+  where: WhereOptions;
+  sites: SiteSpec[];
+}
+
+export async function planSiteChange(
+  store: Store,
+  given: WhereOptions,
+  folder: string,
+  isLive: boolean,
+  notify: Notify,
+): Promise<SiteChange> {
+  const stored = store.settings.where;
+  const merged = mergeSiteOptions(stored, given);
+  const where = await prepareSites(
+    { ...merged, warm: merged.warm && given.idleTimeoutMs === undefined },
+    folder,
+    notify,
+  );
+  const sites = buildSiteSpecs(where);
+  checkAdoptable(store, where);
+  if (!isLive) return { where, sites };
+
+  const [before, after] = [resolvePoolOptions(stored, buildSiteSpecs(stored)), resolvePoolOptions(where, sites)];
+  for (const [field, key] of Object.entries(FIXED_WHILE_LIVE)) {
+    if (JSON.stringify(Reflect.get(before, field)) === JSON.stringify(Reflect.get(after, field))) continue;
+    throw usageError(`${optionName(key)} cannot be changed while the pool is live`, 'Stop it first.');
+  }
+  for (const { site, siteType, link } of readPilots(store, 'unended')) {
+    const spec = sites.find(({ name }) => name === site);
+    if (!spec || (spec.type === siteType && spec.link === link)) continue;
+    throw usageError(
+      `${site} has pilots, so its type and its way of connecting cannot be changed`,
+      'Give the new site another name in drover.toml.',
+    );
+  }
+  return { where, sites };
+}
+
+export function poolSitesError(name: string, pool: string): DroverError {
+  return usageError(
+    `run ${name} uses the workers of pool ${pool}`,
+    `Change them with "drover set --pool ${shellWord(pool)}".`,
+  );
+}
+
+/** Every task would fail at once if no site could hold it. `state` is that of the scheduler, if the run is live. */
+export function checkSchedulable(state: State | undefined, sites: SiteSpec[], { wants = {} }: RunSpec): void {
+  const reason = describeUnschedulable(state?.sites, sites, wants);
+  if (reason !== undefined) throw usageError(`no site could hold a task then: ${reason}`);
+}
