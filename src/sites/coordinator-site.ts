@@ -42,7 +42,7 @@ export function buildCoordinatorSite(
       spell`--detach-to needs a batch system, and ${detachTo} is none`,
       spell`For this host, use --detach.`,
     );
-  if (isSelfContained && dialect.onSubmitHost) {
+  if (isSelfContained && dialect.transfersFiles) {
     throw usageError(
       spell`on ${dialect.title}, the jobs of --detach-to run on the submit host, so the tasks cannot run in them`,
       spell`Add --on ${named.name}.`,
@@ -62,7 +62,7 @@ export function buildCoordinatorSite(
     launcher: undefined,
     fallback: null,
   };
-  site.submitArgs = [...(site.submitArgs ?? []), ...(dialect.onSubmitHost ?? [])];
+  site.submitArgs = [...(site.submitArgs ?? []), ...(dialect.coordinatorArgs ?? [])];
   if (walltimeMs !== undefined) Object.assign(site, { walltimeMs, walltimeIsStated: false });
   return { site, isSelfContained };
 }

@@ -62,8 +62,8 @@ export interface Dialect {
   submit(request: JobRequest): Command<SubmitResult>;
   /** Gives the submit arguments that hold a job back until another has ended in any way, or else until that time. */
   waitFor(job: string, untilMs: number): string[];
-  /** These submit arguments put a coordinator's job on the submit host, since the nodes share no files with it. */
-  onSubmitHost?: string[];
+  /** A coordinator's job needs these submit arguments, chiefly to get its user's variables. */
+  coordinatorArgs?: string[];
   /** Each command gives the jobs that it found, or null if it failed. A job that has only a name may not exist. */
   list(jobs: JobRef<string | null>[], spec?: SiteSpec): Command<ListedJob[] | null>[];
   /** Asks why a job does not start, where a listing cannot say. */

@@ -19,12 +19,14 @@ function bsub() {
   if (isSet('limit') && jobs().filter(isLive).length + Number(size || 1) > 1) {
     reply(255, '', 'Group <resUsers>: Pending job threshold reached. Retrying in 60 seconds...');
   }
+  const after = /^ended\((\d+)\)$/.exec(last['-w'])?.[1];
   const number = submit({
     first: 101,
     size: Number(size),
     script,
     name,
-    state: last['-H'] ? 'held' : last['-q'] ? 'queued' : 'running',
+    state: last['-H'] ? 'held' : last['-q'] ? 'queued' : after ? 'dependent' : 'running',
+    after: after && Number(after),
     seconds: secondsOf(`${last['-W']}:0`),
     signals: { cancel: { INT: 0, TERM: 10, KILL: 20 }, walltime: { USR2: 0, INT: 600 } },
     cwd: process.cwd(),

@@ -9,7 +9,7 @@ const idOf = ({ number, index }) => `${number}${index === null ? '' : `[${index}
 const parentOf = (job) => idOf(job).replace(/\[\d+\]/, '[]');
 
 function qsub() {
-  const flags = ['-f', '-h'];
+  const flags = ['-f', '-h', '-V'];
   const script = readFileSync(parse(args, flags).words[0], 'utf8');
   const { options, last } = parse([...directives(script, '#PBS'), ...args], flags);
   const resources = options
@@ -38,6 +38,7 @@ function qsub() {
       ),
     );
   }
+  const after = /^depend=afterany:(\d+)\.server1$/.exec(last['-W'])?.[1];
   const nodeFile = `${process.env.TEST_BOX}/batch/nodes-${cpus}`;
   writeFileSync(nodeFile, 'node1\n'.repeat(either(1, cpus)));
   const number = submit({
@@ -45,7 +46,8 @@ function qsub() {
     size,
     script,
     name: last['-N'],
-    state: last['-h'] ? 'held' : cpus > 16 ? 'never' : last['-q'] ? 'queued' : 'running',
+    state: last['-h'] ? 'held' : cpus > 16 ? 'never' : last['-q'] ? 'queued' : after ? 'dependent' : 'running',
+    after: after && Number(after),
     seconds: secondsOf(/walltime=([\d:]+)/.exec(resources)[1]),
     signals: { cancel: { TERM: 0, KILL: 10 }, walltime: { TERM: 0, KILL: either(10, 0.2) } },
     cwd: '/',
@@ -53,6 +55,7 @@ function qsub() {
       TEST_BOX: process.env.TEST_BOX,
       TMPDIR: process.env.TMPDIR,
       PATH: '/usr/bin:/bin',
+      ...(last['-V'] && process.env),
       PBS_JOBID: idOf({ number: id, index }),
       PBS_NODEFILE: nodeFile,
       [either('PBS_ARRAY_INDEX', 'PBS_ARRAYID')]: index ?? undefined,
@@ -63,7 +66,7 @@ function qsub() {
 }
 
 function describe(job) {
-  const state = { running: 'R', held: 'H', ended: 'C' }[job.state] ?? 'Q';
+  const state = { running: 'R', held: 'H', dependent: 'H', ended: 'C' }[job.state] ?? 'Q';
   const exit = { cancel: 271, walltime: -11 }[job.cause] ?? job.code;
   if (torque) {
     const name = job.index === null ? job.name : `${job.name}-${job.index}`;

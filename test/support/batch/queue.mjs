@@ -36,14 +36,14 @@ export function submit({ first, size, script, envOf, ...job }) {
   for (const index of size ? Array.from({ length: size }, (_, at) => at + 1) : [null]) {
     const key = `${number}-${index}`;
     save({ ...job, key, number, index, spooled, env: envOf(number, index) });
-    if (job.state === 'running')
+    if (job.state === 'running' || job.state === 'dependent')
       spawn(process.execPath, [fileURLToPath(import.meta.url), key], { detached: true, stdio: 'ignore' }).unref();
   }
   return number;
 }
 
 export function cancel(job) {
-  if (job.state === 'running') fs.writeFileSync(`${fileOf(job.key)}.cancel`, '');
+  if (job.state === 'running' || job.state === 'dependent') fs.writeFileSync(`${fileOf(job.key)}.cancel`, '');
   else save({ ...job, state: 'ended' });
 }
 
@@ -64,8 +64,16 @@ function run(job) {
   });
 }
 
-if (process.argv[1] === fileURLToPath(import.meta.url))
-  run(JSON.parse(fs.readFileSync(fileOf(process.argv[2]), 'utf8')));
+/** A job that is `dependent` waits until the one numbered `after` has ended. */
+function start(key) {
+  const job = JSON.parse(fs.readFileSync(fileOf(key), 'utf8'));
+  if (!isLive(job) || fs.existsSync(`${fileOf(key)}.cancel`)) return save({ ...job, state: 'ended' });
+  if (jobs().some((other) => other.number === job.after && isLive(other))) return setTimeout(start, 100, key);
+  save({ ...job, state: 'running' });
+  return run(job);
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) start(process.argv[2]);
 
 export function reply(status, stdout = '', stderr = '') {
   fs.writeSync(1, stdout && `${stdout}\n`);
