@@ -7,6 +7,7 @@ import { POLICY_CASES } from './policies.mjs';
 import { PYTHON_CASES } from './python.mjs';
 import { SCALE_CASES } from './scale.mjs';
 import { SITE_CASES } from './sites.mjs';
+import { STEERING_CASES } from './steering.mjs';
 import { WATCHING_CASES } from './watching.mjs';
 
 const CASES = {
@@ -14,6 +15,7 @@ const CASES = {
   ...FUNCTION_CASES,
   ...PYTHON_CASES,
   ...CONTINUING_CASES,
+  ...STEERING_CASES,
   ...SCALE_CASES,
   ...SITE_CASES,
   ...POLICY_CASES,
