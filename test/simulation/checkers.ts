@@ -1,4 +1,5 @@
 // The checkers of pools, workers and sites. They look at the stores, the wire and the sites, and never into the scheduler.
+import { buildSiteSpecs } from '../../src/sites/specs.ts';
 import {
   CAP,
   COMPLETION,
@@ -9,6 +10,7 @@ import {
   NOTHING_LEFT,
   NOTHING_LOST,
   ONLY_OWNER,
+  UNDISTURBED,
 } from './promises.ts';
 import { fs } from './stand-ins/disk.ts';
 import { openStore, stores } from './stand-ins/libsql.ts';
@@ -17,6 +19,13 @@ import { world } from './world.ts';
 const MAX_SILENT_SECONDS = 4;
 const ATTEMPT_IDS_PER_EPOCH = 2 ** 36;
 const INTERNAL_ERROR = -32603;
+
+/** A lower cap has this long to take hold, as has the cap for a worker that has just joined. */
+const CAP_GRACE_MS = 2000;
+/** A pilot is ended for these reasons only when it holds no task. */
+const GENTLE_REASONS = /asked for in another way|it was no longer needed|it was idle/;
+/** An attempt that is stored as under way is killed only for these reasons. */
+const KILL_REASONS = /another attempt succeeded|the run was|no longer in the input|it is no longer needed|^it was cancelled/;
 
 const parseId = (input) => JSON.parse(input).id;
 const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);
@@ -53,6 +62,9 @@ function locateTask(coordinator, task, input) {
   )[0];
 }
 
+/** Gives a site's cap as its pool's store has it. A site that has been dropped has none. */
+const readCap = (pool, site) => buildSiteSpecs(openStore(pool).where).find(({ name }) => name === site)?.workers ?? 0;
+
 /** Checks the progress that one client is shown of one run. A stall adds one sample, however long it is. */
 export class SilenceChecker {
   #silentSeconds = 0;
@@ -71,6 +83,14 @@ export class SilenceChecker {
 export class PoolCheckers {
   #running = new Set();
   #submitted = new Set();
+  #sitesChangedAtMs = Infinity;
+  /** The workers of these lines have been given tasks well after the sites last changed, and are not being drained. */
+  #keptLines = new Set();
+
+  sitesChanged() {
+    this.#sitesChangedAtMs = world.nowMs;
+    this.#keptLines.clear();
+  }
 
   /** Sees each message between a coordinator and a worker. */
   sent(end, message) {
@@ -84,12 +104,46 @@ export class PoolCheckers {
     if (kind === 'report') (line.reports ??= []).push(message);
     if (events.some((item) => item.kind === 'leaving')) end.process.hasSignedOff = true;
     if (kind === 'hello') {
+      line.joinedAtMs = world.nowMs;
       const held = attemptIds.map((attemptId) => line.worker.assignments.get(attemptId));
       const isHeld = (row) => held.some((sent) => isSameAttempt(row, sent, line.coordinator));
       line.missing = readAssignments(line).flatMap((row) => (isHeld(row) ? [] : row.key));
     }
     if (kind === 'ack') this.#acknowledges(line, message.sequence);
     if (kind === 'assign') this.#assigns(line, message);
+    if (kind === 'recall' || kind === 'stop') this.#keptLines.delete(line);
+    if (kind === 'stop') this.endsPilot(line.worker.pool, line.worker.name, message.reason);
+    if (kind === 'kill' && !KILL_REASONS.test(message.reason) && message.reason !== 'it was given up') {
+      const killed = attemptIds.map((attemptId) => line.worker.assignments.get(attemptId));
+      const isWanted = readAssignments(line).some((row) =>
+        killed.some((sent) => isSameAttempt(row, sent, line.coordinator)),
+      );
+      world.check(!isWanted, UNDISTURBED, () => `${attemptIds} are killed, since "${message.reason}"`);
+    }
+  }
+
+  /** The current process tells a pilot's worker to stop, or has the pilot cancelled. */
+  endsPilot(pool, name, reason = openStore(pool).select('SELECT reason FROM pilots WHERE id = ?', name)[0]?.reason) {
+    if (!GENTLE_REASONS.test(reason)) return;
+    const worker = [...this.#running].find((each) => each.worker.pool === pool && each.worker.name === name)?.worker;
+    const held = worker?.isAlive ? readAssignments({ coordinator: world.current, worker }) : [];
+    world.check(held.length === 0, UNDISTURBED, () => `${name} is ended with tasks on it, since ${reason}`);
+  }
+
+  /** The pilots beyond a lower cap, and those of a site that was dropped, get no more tasks. */
+  #checkDraining(line) {
+    const { worker, coordinator, joinedAtMs } = line;
+    if (world.nowMs < CAP_GRACE_MS + Math.max(this.#sitesChangedAtMs, joinedAtMs, coordinator.stalledUntilMs)) return;
+    if (this.#keptLines.has(line)) return;
+    this.#keptLines.add(line);
+    const { site } = world.jobs.find(({ process }) => process === worker);
+    const isKept = (job) =>
+      [...this.#keptLines].some((kept) => kept.worker === job.process && kept.coordinator === coordinator);
+    const kept = this.#listAnswerableJobs(worker.pool).filter(
+      (job) => job.site === site && isKept(job) && !job.process.hasSignedOff,
+    );
+    const cap = readCap(worker.pool, site);
+    world.check(kept.length <= cap, CAP, () => `${kept.map(({ pilot }) => pilot)} get tasks, though the cap is ${cap}`);
   }
 
   /** Sees each JSON-RPC message between a pool and a client. */
@@ -128,6 +182,7 @@ export class PoolCheckers {
   #assigns(line, { inputs, attemptIds, tasks }) {
     const { worker, coordinator } = line;
     const held = readAssignments(line);
+    this.#checkDraining(line);
     for (const [at, input] of inputs.entries()) {
       const sent = { attemptId: attemptIds[at], input, coordinator };
       const stored = held.findLast((row) => isSameAttempt(row, sent, coordinator));
@@ -136,7 +191,9 @@ export class PoolCheckers {
       worker.assignments.set(sent.attemptId, { ...sent, key: stored?.key, history });
       if (stored && stored.attemptId !== sent.attemptId) world.count('shiftedAttemptId');
       history?.handsOut(id);
-      world.runOfTask.get(id)?.handsOut(id, locateTask(coordinator, tasks[at], input));
+      const location = locateTask(coordinator, tasks[at], input);
+      world.runOfTask.get(id)?.handsOut(id, location);
+      if (id === undefined) world.runOfFolder.get(location?.folder)?.changes.handsOut(id);
     }
     if (new Set(held.map(({ folder }) => folder)).size > 1) world.count('sharedWorker');
     for (const what of ['cpus', 'gpus']) {
@@ -196,7 +253,8 @@ export class PoolCheckers {
   }
 
   /** A pool is known by its store's folder. */
-  submits(pool, { name, workers }, pilots) {
+  submits(pool, { name }, pilots) {
+    const workers = readCap(pool, name);
     const count = this.#listAnswerableJobs(pool).filter(({ site }) => site === name).length + pilots.length;
     world.check(count <= workers, CAP, () => `${pilots} make ${count} pilots on ${name}, whose cap is ${workers}`);
     for (const pilot of pilots) {

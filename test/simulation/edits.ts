@@ -26,7 +26,7 @@ export class Edits {
   make(kind) {
     const { random } = world;
     const { name, tasks, store } = this.#run;
-    const task = random.pick([...tasks.values()]);
+    const task = random.pick([...tasks.values()].filter(({ isAdded }) => !isAdded || kind === 'editedInput'));
     const { line } = task;
     const number = Number(line.id.split('-')[1]);
     const isUnderWay =
@@ -48,8 +48,13 @@ export class Edits {
     }
     world.count(kind);
     world.note(`the user's change: ${kind} ${line.id}`);
-    const touched = new Set([line.id]);
-    for (const [id, other] of tasks) if (other.line.after?.some((parent) => touched.has(parent))) touched.add(id);
+    return this.excuseWithDownstream([line.id]);
+  }
+
+  /** Lets these tasks, and all that come after them, succeed once more. It gives the ids of both. */
+  excuseWithDownstream(ids) {
+    const touched = new Set(ids);
+    for (const [id, other] of this.#run.tasks) if (other.line.after?.some((parent) => touched.has(parent))) touched.add(id);
     for (const id of touched) this.#excuses.set(id, this.countExcuses(id) + 1);
     return [...touched];
   }
@@ -77,7 +82,7 @@ export class Edits {
   }
 
   #writeTasks() {
-    const lines = [...this.#run.tasks.values()].map(({ line }) => JSON.stringify(line));
+    const lines = [...this.#run.tasks.values()].flatMap(({ line, isAdded }) => (isAdded ? [] : JSON.stringify(line)));
     fs.writeFileSync(this.taskFile, lines.join('\n'));
   }
 }

@@ -17,6 +17,11 @@ function buildCapacity({ type, slots: rule, ...asked }) {
   return { slots: countSlots(rule, cpus), cpus, cpuLimit: cpus, gpus, memoryBytes };
 }
 
+function buildLimits({ slots }) {
+  const ceiling = { slots, cause: null };
+  return { default: ceiling, node: ceiling, warmProcessesPerSlot: 1 };
+}
+
 /** `pipeTo` gives the process its end of a pipe. Without it, the worker dials. */
 export function startPilot(launch, id, pipeTo) {
   const { random, scenario } = world;
@@ -37,8 +42,11 @@ export function startPilot(launch, id, pipeTo) {
   process.signal = () => process.end('is signalled before its worker is up');
   const main = async () => {
     const devices = Array.from({ length: capacity.gpus }, (_, device) => String(device));
-    const ceiling = { slots: capacity.slots, cause: null };
-    const worker = new Worker(new Host({}), { default: ceiling, node: ceiling, warmProcessesPerSlot: 1 }, devices);
+    const worker = new Worker(new Host({}), buildLimits(capacity), devices, (rule) => {
+      capacity.slots = countSlots(rule, capacity.cpus);
+      world.count('workerResized');
+      return { limits: buildLimits(capacity), cpuLimit: capacity.cpuLimit };
+    });
     process.signal = () => process.after(0, () => worker.leave('its pilot was sent SIGTERM', WALLTIME_GRACE_MS));
     const connection = new Connection(worker, { capacity, isMultiNode: false, startMs: performance.timeOrigin });
     try {

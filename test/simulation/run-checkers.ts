@@ -1,4 +1,5 @@
 // The checkers of one run's tasks and results. They look at its store and its files, and never into the scheduler.
+import { ChangeCheckers } from './change-checkers.ts';
 import { Edits } from './edits.ts';
 import { DATA, NO_SILENCE, NOTHING_LEFT, NOTHING_LOST, ONE_OUTCOME, RIGHT_RESULTS, UP_TO_DATE } from './promises.ts';
 import { buildOutput, expectedStates } from './scenario.ts';
@@ -15,6 +16,9 @@ const TASK = `SELECT t.state, coalesce(a.write_bytes, a.result) AS mark FROM run
 /** Executions are numbered through the seed. A command's stored success has the number itself, and any output has it second. */
 const parseExecution = (mark) => (typeof mark === 'string' ? Number(mark.split(' ')[1]) : mark);
 
+/** Whether every task has its outcome. A run that was cancelled as a whole has the same state as one with cancelled tasks. */
+export const hasEnded = ({ state, open }) => state === 'done' || state === 'failed' || (state === 'cancelled' && open === 0);
+
 const readIfThere = (file) => (fs.existsSync(file) ? fs.readFileSync(file) : Buffer.of());
 
 export class RunCheckers {
@@ -24,14 +28,23 @@ export class RunCheckers {
   history;
   /** The execution of each task that the user has been shown as done. */
   #printed = new Map();
+  /** For each task, the last row of attempts when a change last took its outcome away. */
+  #reopenedAtRows = new Map();
   /** Where each task of a script was stored when it was last handed out. */
   #locations = new Map();
 
-  /** `store` is given for a command's run. A script's run may choose its own name, and so its store. */
-  constructor({ name, tasks, options, isNamed = true, isFunction = false }, store) {
-    Object.assign(this, { name, tasks, options, isNamed, isFunction, store });
+  /** `folder` is given for a command's run. A script's run may choose its own name, and so its store. */
+  constructor({ name, tasks, options, isNamed = true, isFunction = false }, folder) {
+    Object.assign(this, { name, tasks, options, isNamed, isFunction, folder, store: folder && openStore(folder) });
     this.edits = new Edits(this);
+    this.changes = new ChangeCheckers(this);
+    if (folder) world.runOfFolder.set(folder, this);
     for (const id of tasks.keys()) world.runOfTask.set(id, this);
+  }
+
+  addTask(task) {
+    this.tasks.set(task.line.id, task);
+    world.runOfTask.set(task.line.id, this);
   }
 
   /** The run's row in its store. */
@@ -40,7 +53,7 @@ export class RunCheckers {
   }
 
   get isComplete() {
-    return [...expectedStates(this.tasks)].every(([id, state]) => this.#readTask(id)?.state === state);
+    return [...expectedStates(this)].every(([id, state]) => this.#readTask(id)?.state === state);
   }
 
   #readTask(id) {
@@ -53,6 +66,7 @@ export class RunCheckers {
 
   handsOut(id, location) {
     if (location) this.#locations.set(id, location);
+    this.changes.handsOut(id);
     const isDone = (other) => this.#readTask(other)?.state === 'done';
     world.check(!isDone(id), NOTHING_LOST, () => `${id} is stored as done, and was handed out again`);
     world.check(!this.#printed.has(id), NOTHING_LOST, () => `${id} was shown as done, and was handed out again`);
@@ -66,13 +80,19 @@ export class RunCheckers {
     this.edits.noteExecution(execution, line, this.#readExecution);
   }
 
-  /** `seen` has the tasks that this command or map has shown so far. */
-  prints({ id, state, error, output }, seen) {
+  /** `seen` has the row of each outcome that this command or map has shown so far, by its task's id. */
+  prints({ id, state, error, output, row }, seen) {
     const execution = parseExecution(output.toString());
     const task = this.tasks.get(id);
     world.check(task, RIGHT_RESULTS, () => `${id} is no task of run ${this.name}`);
-    world.check(!seen.has(id), ONE_OUTCOME, () => `${id} is printed twice`);
-    seen.add(id);
+    const isReplaced = (shown) => shown <= this.#reopenedAtRows.get(id);
+    const isNews = !seen.has(id) || (isReplaced(seen.get(id)) && row > seen.get(id));
+    world.check(isNews, ONE_OUTCOME, () => `${id} is printed twice`);
+    if (seen.has(id)) world.count('newOutcomeShown');
+    seen.set(id, row);
+    // An outcome may have been on its way when a change took it away.
+    if (isReplaced(row)) return;
+    if (state === 'cancelled') world.check(this.changes.isCancelled(id), NO_SILENCE, () => `${id} is cancelled`);
     if (state === 'failed')
       world.check(task.failuresLeft === Infinity || BAD_LUCK.test(error), NO_SILENCE, () => `${id} failed: ${error}`);
     const earlier = this.#printed.get(id);
@@ -97,10 +117,11 @@ export class RunCheckers {
   }
 
   /** A command that followed the run has ended by itself, with this status. */
-  exits({ state, merge }, seen) {
+  exits(status, seen) {
+    const { state, merge } = status;
     if (merge?.state === 'failed')
       return world.check(BAD_LUCK.test(merge.message), NO_SILENCE, () => `a merge failed: ${merge.message}`);
-    if (state !== 'done' && state !== 'failed') return;
+    if (!hasEnded(status)) return;
     const done = [...this.tasks.keys()].filter((id) => this.#readTask(id)?.state === 'done');
     const isSuccess = done.length === this.tasks.size;
     world.check((state === 'done') === isSuccess, NO_SILENCE, () => `it is ${state} with ${done.length} done`);
@@ -111,7 +132,9 @@ export class RunCheckers {
   finishes(seen) {
     const { tasks, options, edits } = this;
     world.check(seen.size === tasks.size, ONE_OUTCOME, () => `${seen.size} of ${tasks.size} were printed`);
-    const done = [...tasks.keys()].filter((id) => this.#printed.has(id));
+    for (const [id, row] of this.#reopenedAtRows)
+      world.check(seen.get(id) > row, ONE_OUTCOME, () => `the new outcome of ${id} was not printed`);
+    const done = this.#listInOrder().filter((id) => this.#printed.has(id));
     const executionOf = (id) => this.#printed.get(id);
     for (const id of this.isNamed ? done : [])
       world.check(edits.isUpToDate(executionOf(id), id, executionOf), UP_TO_DATE, () => `${id} is stale, and done`);
@@ -127,6 +150,22 @@ export class RunCheckers {
     world.check(whole.equals(merged), ONE_OUTCOME, () => `${file} has ${merged.toString().match(/\w+-\d+ \d+/g)}`);
   }
 
+  /** Tasks that are added while the line's are still to be read come before those. */
+  #listInOrder() {
+    const ids = [...this.tasks.keys()];
+    const added = ids.filter((id) => this.tasks.get(id).isAdded);
+    if (added.length === 0) return ids;
+    const stored = this.store.select('SELECT id FROM tasks WHERE run = 1 ORDER BY position').map(({ id }) => id);
+    const early = stored.slice(0, stored.indexOf(ids[0]));
+    return [...new Set([...early.filter((id) => added.includes(id)), ...ids])];
+  }
+
+  /** A change has taken away any outcomes of these tasks, whose rows were `lastRow` at most. */
+  reopens(ids, lastRow) {
+    this.excuses(ids);
+    for (const id of ids) this.#reopenedAtRows.set(id, lastRow ?? 0);
+  }
+
   /** The user has changed something, for which these tasks may get another outcome. */
   excuses(ids) {
     for (const id of ids) this.#printed.delete(id);
@@ -134,6 +173,7 @@ export class RunCheckers {
 
   /** This is called after each command or script. */
   checkStore() {
+    this.changes.checkStore();
     for (const [id, execution] of this.#printed) {
       const isKept = this.#readTask(id)?.state === 'done' && this.#readExecution(id) === execution;
       world.check(isKept, NOTHING_LOST, () => `${id} was done`);

@@ -1,5 +1,6 @@
 // What a seed stands for: a kind of pool, its runs or its script, sites, and which faults there are.
 import { stringify } from 'smol-toml';
+import { DroverError } from '../../src/model/errors.ts';
 import { world } from './world.ts';
 
 /** The most that each fault's chance can be: for each message, call or pilot or, from `workerDeath` on, each second. */
@@ -31,10 +32,22 @@ export const FAULTS = {
 /** What the user may change between two commands. */
 export const EDITS = ['editedInput', 'deletedOutput', 'changedCommand', 'addedParent', 'redo'];
 
+/** What the user may change from another terminal, at any moment. */
+export const STEERINGS = ['setOptions', 'setSites', 'add', 'pause', 'resume', 'cancel', 'redo'];
+
 /** How work is submitted. The script of `connectPool` may share its standing pool with a command's run. */
 export const KINDS = ['ownPool', 'standingPool', 'openPool', 'connectPool'];
 
 export const POOL_NAME = 'lab';
+export const POOL_FOLDER = `/drover/standing/${POOL_NAME}`;
+
+/** These errors mean that the standing pool is down or busy with the run, so that the user can only try again later. */
+export function isUnavailable(error) {
+  if (!world.scenario.hasStandingPool || !(error instanceof DroverError)) return false;
+  return (
+    ['LINK', 'LIVE'].includes(error.code) || /^(?:there is no pool named|cannot read \S+\.access)/.test(error.message)
+  );
+}
 
 const ODD_TEXTS = ['plain', "it's $(odd) `so`", 'two\nlines', '"{}" {1} \\', 'é 漢 🙂', '-n', ' '];
 
@@ -62,6 +75,16 @@ function chooseTasks(name, { retries, hasReturns, maxCount, hasEdges }) {
       padding: random.chance(0.1) ? random.pick([200, 40_000]) : 0,
     };
   });
+}
+
+/** The tasks of a run's `nth` change. They may come after each other, and after any task that the run has. */
+export function chooseAddedTasks({ name, tasks, options }, nth) {
+  const { random } = world;
+  const { retries, return: hasReturns } = options;
+  const added = chooseTasks(`${name}_${nth}`, { retries, hasReturns, maxCount: 8, hasEdges: true });
+  for (const { line } of added)
+    if (random.chance(0.4)) line.after = [...(line.after ?? []), random.pick([...tasks.keys()])];
+  return added.map((task) => ({ ...task, isAdded: true }));
 }
 
 /** The sites as drover.toml has them, and the options that choose among them. */
@@ -108,6 +131,7 @@ function chooseCommand(name, hasStandingPool) {
   return {
     ...run,
     edits: random.pick(hasStandingPool ? [0, 0, 1] : [0, 0, 1, 3]),
+    steerings: random.pick([0, 2, 6, 12]),
     detaches: hasStandingPool && random.chance(0.4),
     startsAtMs: hasStandingPool ? random.between(100, 20_000) : 0,
   };
@@ -176,11 +200,12 @@ export function buildOutput({ line, padding }, execution, isText) {
 }
 
 /** How each task must end once faults have stopped, by its id. */
-export function expectedStates(tasks) {
+export function expectedStates({ tasks, changes }) {
   const states = new Map();
   for (const [id, { line, failuresLeft }] of tasks) {
     const isBlocked = line.after?.some((parent) => states.get(parent) !== 'done');
-    states.set(id, isBlocked ? 'skipped' : failuresLeft === Infinity ? 'failed' : 'done');
+    if (changes.isCancelled(id)) states.set(id, 'cancelled');
+    else states.set(id, isBlocked ? 'skipped' : failuresLeft === Infinity ? 'failed' : 'done');
   }
   return states;
 }

@@ -7,9 +7,9 @@ import { SilenceChecker } from './checkers.ts';
 import { runAsExecutor } from './executor.ts';
 import { RIGHT_RESULTS } from './promises.ts';
 import { BAD_LUCK, RunCheckers } from './run-checkers.ts';
-import { expectedStates, POOL_NAME, renameRun } from './scenario.ts';
+import { expectedStates, isUnavailable, POOL_NAME, renameRun } from './scenario.ts';
 import { noteClientEnd } from './standing-pool.ts';
-import { CALM_TRIES, isUnavailable } from './user.ts';
+import { CALM_TRIES } from './user.ts';
 import { startProcess, world } from './world.ts';
 
 const sleep = (ms) => new Promise((resolve) => void setTimeout(resolve, ms));
@@ -30,7 +30,7 @@ function buildTaskOptions(lines) {
 
 /** One use of `map`, `stream`, `call` or an executor in one process. */
 class MapCall {
-  #seen = new Set();
+  #seen = new Map();
   #stopped = new AbortController();
   /** A task or a merge has failed by bad luck, so that the script must be run again. */
   #isSpoilt = false;
@@ -136,7 +136,7 @@ class MapCall {
     world.check(this.lines.includes(input), RIGHT_RESULTS, () => `a record has the input ${JSON.stringify(input)}`);
     const output = run.isFunction ? Buffer.from(result ?? '') : Buffer.from(stdoutBase64 ?? '', 'base64');
     run.prints({ id: input.id, state, error, output }, this.#seen);
-    this.#isSpoilt ||= state !== expectedStates(run.tasks).get(input.id);
+    this.#isSpoilt ||= state !== expectedStates(run).get(input.id);
   }
 
   #judge(error) {

@@ -43,7 +43,7 @@ function misbehave() {
 
 function prepareDisk({ config }) {
   const disk = emptyDisk();
-  for (const folder of ['/work/data', '/config/drover', '/dist']) disk.mkdirSync(folder, { recursive: true });
+  for (const folder of ['/work/data', '/added', '/config/drover', '/dist']) disk.mkdirSync(folder, { recursive: true });
   disk.writeFileSync('/config/drover/drover.toml', config);
   disk.writeFileSync('/dist/worker.cjs', '');
 }
@@ -68,7 +68,7 @@ function begin() {
   const checkers = new PoolCheckers();
   const { kind, faults, calmAtMs } = scenario;
   Object.assign(world, { scenario, checkers, faults, jobs: [], ports: [] });
-  for (const name of ['sockets', 'denials', 'keys', 'runOfTask', 'waits']) world[name] = new Map();
+  for (const name of ['sockets', 'denials', 'keys', 'runOfTask', 'runOfFolder', 'waits']) world[name] = new Map();
   world.tickMs = random.chance(0.1) ? 100 : 500;
   world.count(kind);
   world.print?.(JSON.stringify(scenario, (_, value) => (value instanceof Map ? [...value.values()] : value)));

@@ -3,10 +3,9 @@ import { stopDeadPool } from '../../src/admin/cancel.ts';
 import { RemotePool } from '../../src/client/remote-pool.ts';
 import { parseSiteOptions } from '../../src/options/parse.ts';
 import { StandingPool } from '../../src/server/standing-pool.ts';
-import { POOL_NAME } from './scenario.ts';
+import { POOL_FOLDER, POOL_NAME } from './scenario.ts';
 import { startProcess, world } from './world.ts';
 
-const FOLDER = `/drover/standing/${POOL_NAME}`;
 const NOTICE_MS = 3000;
 
 /** Calls `onNoticed` with the pool's process, once that must have noticed that a client on its own host has ended. */
@@ -47,8 +46,16 @@ export class Operator {
   #start(command, work) {
     let hasPilots = true;
     const process = startProcess(`${command}-${++this.#started}`, 'coordinator', async () => {
-      await work(process).catch((error) => (error.name === 'AbortError' ? undefined : Promise.reject(error)));
-      if (process.isAlive) hasPilots = world.checkers.poolEnds(FOLDER).length > 0;
+      try {
+        await work(process);
+      } catch (error) {
+        // `drover set --pool` holds the store of a pool that is not running for a moment, or for as long as it stalls.
+        const isHeld = world.processes.some(({ isSteering, isAlive }) => isSteering && isAlive);
+        if (error.code === 'LIVE' && isHeld) return error.message;
+        if (error.name !== 'AbortError') throw error;
+      }
+      if (process.isAlive) hasPilots = world.checkers.poolEnds(POOL_FOLDER).length > 0;
+      return undefined;
     });
     process.onEnd.add(() => {
       const { outside, random } = world;

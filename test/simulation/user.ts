@@ -1,29 +1,37 @@
 // The user of one run, who types the line again, or resumes, until the run is complete, and who changes things in between.
 import { cancelRun } from '../../src/admin/cancel.ts';
 import { submit } from '../../src/client/submit.ts';
-import { DroverError } from '../../src/model/errors.ts';
 import { parseRequest } from '../../src/options/request.ts';
+import { writeOutput } from '../../src/output/run-output.ts';
 import { SilenceChecker } from './checkers.ts';
-import { RunCheckers } from './run-checkers.ts';
-import { EDITS, POOL_NAME } from './scenario.ts';
-import { openStore } from './stand-ins/libsql.ts';
+import { hasEnded, RunCheckers } from './run-checkers.ts';
+import { EDITS, isUnavailable, POOL_NAME } from './scenario.ts';
 import { noteClientEnd } from './standing-pool.ts';
+import { Steerer } from './steerer.ts';
 import { startProcess, world } from './world.ts';
 
 /** Once faults have stopped, what is left of them may still spoil this many commands. */
 export const CALM_TRIES = 3;
 
-/** These errors mean that the standing pool is down or busy with the run, so that the user can only try again later. */
-export function isUnavailable(error) {
-  if (!world.scenario.hasStandingPool || !(error instanceof DroverError)) return false;
-  return (
-    ['LINK', 'LIVE'].includes(error.code) || /^(?:there is no pool named|cannot read \S+\.access)/.test(error.message)
-  );
+/** Gives a handle whose outcomes have their stdout as `printed`, since writing them uses it up. */
+function keepingStdout(run) {
+  async function* pages() {
+    for await (const page of run.pages('consume')) {
+      for (const item of page) {
+        if (item.kind !== 'taskEnded') continue;
+        item.printed = Buffer.concat([...item.output('stdout')]);
+        item.output = () => [];
+      }
+      yield page;
+    }
+  }
+  return { name: run.name, definition: run.definition, pages };
 }
 
 export class User {
   #run;
   #folder;
+  #steerer;
   #detaches;
   #editsLeft;
   #onContent;
@@ -35,7 +43,9 @@ export class User {
 
   constructor(plan, onContent) {
     this.#folder = `/drover/runs/${plan.name}`;
-    this.#run = new RunCheckers(plan, openStore(this.#folder));
+    this.#run = new RunCheckers(plan, this.#folder);
+    this.#steerer = new Steerer(this.#run, plan.steerings);
+    this.#run.changes.onMade.push(() => this.#unsettle());
     this.#detaches = plan.detaches;
     this.#editsLeft = plan.edits;
     this.#onContent = onContent;
@@ -55,7 +65,11 @@ export class User {
     let status = { state: 'crashed' };
     run.abandonedOn = undefined;
     const process = startProcess(`drover-${run.name}-${++this.#typed}`, role, async () => {
-      status = await (wish.cancels ? this.#cancel(process) : this.#submit(process, wish));
+      status = await (wish.cancels ? this.#cancel(process) : this.#submit(process, wish)).catch((error) => {
+        // A change to a run that is not live holds its store for a moment, or for as long as its process stalls.
+        const isHeld = error.code === 'LIVE' && this.#steerer.wasBusySince(nowMs);
+        return isHeld || isUnavailable(error) ? { state: 'unavailable', ending: error } : Promise.reject(error);
+      });
       return `${status.state} ${status.ending?.message ?? ''}`;
     });
     process.onEnd.add(() => {
@@ -91,8 +105,11 @@ export class User {
   async #submit(process, wish) {
     const request = this.#buildRequest(wish);
     const { signal } = process.context;
+    const { changes } = this.#run;
     try {
+      changes.opens({ isLine: !request.resume, redo: wish.redo });
       const { run, pool } = await submit(request, process.context);
+      if (process.isAlive) changes.opened();
       const isHandedOver = request.options.detach && (await run.inputStored);
       if (!isHandedOver) return await this.#follow(process, run, pool);
       await pool.close();
@@ -100,34 +117,37 @@ export class User {
       return { state: 'detached' };
     } catch (error) {
       if (signal.aborted && error.name === 'AbortError') return { state: 'interrupted' };
-      if (isUnavailable(error)) return { state: 'unavailable', ending: error };
       if (error.message.startsWith(`run ${this.#run.name} is out of date`)) return { state: 'refused' };
       throw error;
     }
   }
 
   async #follow(process, run, pool) {
-    const { signal } = process.context;
+    const { signal, notify } = process.context;
     const stop = () => run.stop({ kind: 'interrupted' });
     if (signal.aborted) stop();
     signal.addEventListener('abort', stop);
-    const [seen, silence] = [new Set(), new SilenceChecker()];
+    const [seen, silence] = [new Map(), new SilenceChecker()];
     // A standing pool's progress is checked on the wire, since its client may be left with an old one.
     if (process.role === 'coordinator') setInterval(() => silence.shows(run.progress.activity), 1000);
     let firstLine;
-    for await (const page of run.pages('consume')) {
+    for await (const page of writeOutput(keepingStdout(run), { notify })) {
       firstLine ??= process.followsOn;
       if (firstLine !== process.followsOn) world.count('pageAfterReconnect');
-      for (const { kind, row, output } of page) {
+      for (const { kind, row, printed } of page) {
         if (kind !== 'taskEnded' || !process.mayAct()) continue;
-        this.#run.prints({ ...row, id: JSON.parse(row.input).id, output: Buffer.concat([...output('stdout')]) }, seen);
+        this.#run.prints({ ...row, id: JSON.parse(row.input).id, row: row.id, output: printed }, seen);
       }
     }
+    const { storedCount } = this.#run.changes;
     const status = await run.close().finally(() => pool.close());
     if (!status) return { state: 'unavailable' };
     if (!process.isAlive) return status;
     world.checkers.poolEnds(this.#folder, status.pilots);
+    // Once the run has let go of its store, another process may change that before this one has ended.
+    if (storedCount !== this.#run.changes.storedCount) return { ...status, state: 'changed' };
     this.#run.exits(status, seen);
+    this.#isSettled ||= hasEnded(status) && status.merge?.state !== 'failed';
     return status;
   }
 
@@ -138,7 +158,7 @@ export class User {
       if (process.isAlive) world.checkers.poolEnds(this.#folder, status.pilots);
       return status;
     } catch (error) {
-      if (isUnavailable(error) || /has not stopped the run/.test(error.message)) return { state: 'unavailable' };
+      if (/has not stopped the run/.test(error.message)) return { state: 'unavailable' };
       throw error;
     }
   }
@@ -154,16 +174,18 @@ export class User {
     return outside.after(random.between(1000, 10_000), () => this.#awaitEnding());
   }
 
-  #consider({ state, merge, pilots }, last) {
+  #consider(status, last) {
+    const { state, merge, pilots } = status;
     const { random, outside, scenario } = world;
     const run = this.#run;
     run.checkStore();
-    const hasEnded = (state === 'done' || state === 'failed') && merge?.state !== 'failed';
-    // What a cancel says of the run is not the result of looking at its files.
-    if (hasEnded && !last.cancels) this.#isSettled = true;
     if (this.#isSettled) run.edits.needsInput = false;
-    const isOver = hasEnded && this.#isSettled && run.isComplete;
-    if (isOver && pilots.length === 0 && this.#editsLeft === 0) return this.#onContent();
+    const isOver = hasEnded(status) && merge?.state !== 'failed' && this.#isSettled && run.isComplete;
+    if (isOver && this.#steerer.isBusy) return outside.after(1000, () => this.#consider(status, last));
+    if (isOver && pilots.length === 0 && this.#editsLeft === 0) {
+      this.#steerer.stop();
+      return this.#onContent();
+    }
     const hasTasks = run.store.select('SELECT 1 FROM tasks').length > 0;
     const cancels = (isOver && this.#editsLeft === 0) || (hasTasks && world.strikes('interrupt', 3));
     const wish = {
@@ -186,6 +208,10 @@ export class User {
     this.#run.excuses(touched);
     if (kind === 'redo') wish.redo = { tasks: touched.slice(0, 1), where: [], states: [] };
     this.#editsLeft--;
+    this.#unsettle();
+  }
+
+  #unsettle() {
     this.#isSettled = false;
     this.#calmTries = Math.min(this.#calmTries, 0) - 1;
   }

@@ -25,6 +25,8 @@ export class Process {
   fuse = Infinity;
   /** What the kernel does for it when it ends. */
   onEnd = new Set();
+  /** The key of a change that it asks for is among these. */
+  uuids = new Set();
 
   constructor(name, { offsetMs = 0, rate = 1 } = {}) {
     Object.assign(this, { name, rate, startMs: world.nowMs, originMs: EPOCH_MS + world.nowMs + offsetMs });
@@ -62,6 +64,7 @@ export class Process {
   end(why) {
     if (!this.isAlive) return;
     this.isAlive = false;
+    this.endedAtMs = world.nowMs;
     world.note(`${this.name} ${why}`);
     for (const action of this.onEnd) action();
   }

@@ -7,7 +7,7 @@ import { usageError } from '../../model/errors.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import type { Event } from '../../scheduler/events.ts';
 import { listRunningAttempts } from '../../scheduler/state-queries.ts';
-import { findEvent, saveEvent } from '../../store/events.ts';
+import { findEvent, POOL_EVENTS, saveEvent } from '../../store/events.ts';
 import { Store } from '../../store/store.ts';
 import type { RunDefinition } from '../run-definition.ts';
 import type { Amendment } from './amendment.ts';
@@ -57,6 +57,7 @@ export async function steerLivePool(
   const { store, coordinator } = pool;
   const notices: string[] = [];
   const message = steering.kind === 'set' ? `set ${steering.summary}` : `${steering.kind}d`;
+  if (findEvent(store, POOL_EVENTS, key)) return { message, notices, isLive: true };
   const change =
     steering.kind === 'set' ? await prepareSiteChange(pool, steering, (notice) => notices.push(notice)) : undefined;
   const isMade = await coordinator.intervene(() => {
@@ -65,6 +66,7 @@ export async function steerLivePool(
     const own = runs.filter(({ run }) => !run.policy.isAuxiliary).map(({ live }) => live);
     if (change) for (const { options } of own) checkSchedulable(turn.state, change.sites, options.spec);
     const write = (): Event[] => {
+      saveEvent(store, POOL_EVENTS, key, message);
       for (const live of own)
         live.withStore(() => saveEvent(live.options.store, live.options.writer.id, key, `its pool: ${message}`));
       return [change ? writeSiteChange(pool, change) : { kind: 'poolPaused', isPaused: steering.kind === 'pause' }];

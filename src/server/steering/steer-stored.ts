@@ -59,6 +59,7 @@ export async function steerStoredRun(
 export async function steerStoredPool(store: Store, { where, summary }: Setting, key: string): Promise<SteeringReply> {
   const notices: string[] = [];
   const message = `set ${summary}`;
+  if (findEvent(store, POOL_EVENTS, key)) return { message, notices, isLive: false };
   const change = await planSiteChange(store, where, '.', false, (notice) => notices.push(notice));
   store.transaction(() => {
     saveSitesAndRetireStalePilots(store, change.where);

@@ -3,4 +3,9 @@ import { world } from '../world.ts';
 
 export * from 'crypto';
 export const randomBytes = (length) => Buffer.from(Array.from({ length }, () => world.random.whole(0, 255)));
-export const randomUUID = () => randomBytes(18).toString('hex');
+
+export function randomUUID() {
+  const uuid = randomBytes(18).toString('hex');
+  world.current.uuids.add(uuid);
+  return uuid;
+}

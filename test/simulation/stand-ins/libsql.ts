@@ -10,6 +10,8 @@ class StoreDatabase {
   owner;
   /** These attempts were stored as under way when a pool that was already at work opened the store, so it adopts none. */
   staleAttemptIds = [];
+  /** These `ChangeCheckers` hear of each transaction, and of the events that it stores. */
+  watchers = new Set();
   connection = new Libsql(':memory:');
   #statements = new Map();
 
@@ -29,6 +31,10 @@ class StoreDatabase {
 
   select(sql, ...values) {
     return this.prepare(sql).all(values);
+  }
+
+  get where() {
+    return JSON.parse(this.select('SELECT where_options AS json FROM settings')[0].json);
   }
 
   /** Tables are emptied and never dropped, since that would make SQLite prepare every statement again. */
@@ -56,6 +62,7 @@ export function openStore(folder) {
   if (stores.has(folder)) return stores.get(folder);
   const store = spares.pop() ?? new StoreDatabase();
   store.owner = undefined;
+  store.watchers.clear();
   for (const schema of ['pool', 'temp']) store.empty(schema);
   stores.set(folder, store);
   return store;
@@ -76,6 +83,8 @@ export default class {
   #folder;
   #store;
   #isOwner = false;
+  /** The present transaction has written these. */
+  #events = [];
 
   get inTransaction() {
     return this.#store.connection.inTransaction;
@@ -107,8 +116,20 @@ export default class {
     if (!(sql === 'COMMIT' ? current.mayAct() : current.isAlive)) throw new Error('this process is dead');
     if (sql.startsWith('ATTACH')) return this.#attach(values[0]);
     const result = this.#store.prepare(sql).run(values);
+    this.#tellWatchers(sql, values, result);
     if (sql === 'COMMIT') current.mayAct();
     return result;
+  }
+
+  #tellWatchers(sql, values, { changes }) {
+    const store = this.#store;
+    if (store.watchers.size === 0) return;
+    if (sql === 'BEGIN') this.#events = [];
+    if (sql.includes(' INTO events ')) this.#events.push({ key: values[1], message: values[3], isNew: changes > 0 });
+    for (const watcher of store.watchers) {
+      if (sql === 'BEGIN') watcher.begins(store);
+      if (sql === 'COMMIT') for (const event of this.#events) watcher.committed(store, event);
+    }
   }
 
   #attach(url) {

@@ -102,6 +102,7 @@ class Batch {
   }
 
   cancel(pilots) {
+    for (const { id } of pilots) world.checkers.endsPilot(this.pool, id);
     return command(() => {
       if (world.strikes('failedCancel')) return { message: 'could not cancel', detail: '', commands: [] };
       for (const { id } of pilots) {
@@ -150,6 +151,7 @@ class Children extends Batch {
   }
 
   cancel(pilots) {
+    for (const { id } of pilots) world.checkers.endsPilot(this.pool, id);
     for (const { id } of pilots) if (world.current.mayAct()) this.findJob(id)?.process.end('is killed');
     return Promise.resolve(null);
   }
