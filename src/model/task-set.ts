@@ -11,9 +11,4 @@ export class TaskSet {
     if (byte >= this.#bits.length) this.#bits = Buffer.concat([this.#bits], 2 * byte);
     this.#bits[byte] = (this.#bits[byte] ?? 0) | (1 << (task % 8));
   }
-
-  delete(task: number): void {
-    const byte = Math.floor(task / 8);
-    if (this.has(task)) this.#bits[byte] = (this.#bits[byte] ?? 0) ^ (1 << (task % 8));
-  }
 }

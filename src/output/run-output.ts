@@ -4,7 +4,6 @@ import type { Notify } from '../model/context.ts';
 import { spell } from '../model/option-names.ts';
 import { shellWord } from '../model/quote.ts';
 import type { Ending } from '../model/run.ts';
-import { TaskSet } from '../model/task-set.ts';
 import { plural } from '../model/units.ts';
 import type { TaskUpdate } from '../results/updates.ts';
 import { findPrintableFile, readWholeJson } from '../results/value-json.ts';
@@ -14,6 +13,7 @@ import { buildRunInfo } from './jsonl.ts';
 import { OutputFile } from './output-file.ts';
 import { type OutputStreams, Printer, skipOutput } from './printer.ts';
 import { ResultFiles } from './result-files.ts';
+import { WrittenOutcomes } from './written-outcomes.ts';
 
 export interface OutputOptions {
   /** A script and a detached command have no terminal. */
@@ -40,7 +40,7 @@ export async function* writeOutput(
     (terminal ?? to) && new Printer(terminal, buildRunInfo({ name: run.name, spec }), output, to);
   let file = output.file ? await OutputFile.open(run, output.file) : undefined;
   let printer = openPrinter(file);
-  const written = new TaskSet();
+  const written = new WrittenOutcomes();
   let isRewriting = false;
   const mayDropOutput = file ? file.mayDropOutput : terminal !== undefined || output.resultsDir !== null;
   if (!mayDropOutput && output.keepOutput !== 'all')
@@ -55,7 +55,7 @@ export async function* writeOutput(
     for (; !next.done; next = await pages.next()) {
       const [first] = next.value;
       if (first?.kind === 'reopened') {
-        for (const task of first.tasks) written.delete(task);
+        for (const task of first.tasks) written.forget(task);
         onReopened?.(first.tasks);
         // Every outcome comes again now. A file is written anew, and anything else gets only what it has not had.
         if (!output.file || !file?.isRegular) continue;
@@ -66,7 +66,10 @@ export async function* writeOutput(
         continue;
       }
       const all = next.value.filter((item) => 'row' in item);
-      const fresh = all.filter((update) => update.kind !== 'taskEnded' || !written.has(update.row.task));
+      const fresh = all.filter((update) => update.kind !== 'taskEnded' || !written.has(update.row));
+      // A client that was away when a task was reopened learns of that only from the new outcome.
+      const replaced = fresh.filter(({ kind, row }) => kind === 'taskEnded' && written.hasTask(row.task));
+      if (replaced.length > 0) onReopened?.(replaced.map(({ row }) => row.task));
       const page = isRewriting ? all : fresh;
       const outcomes = page.filter((update) => update.kind !== 'running').filter(({ kind }) => kind === 'taskEnded');
       for (const update of printer || output.resultsDir ? outcomes : []) {
@@ -75,11 +78,11 @@ export async function* writeOutput(
         const inputFile = findPrintableFile(update.row.input);
         if (inputFile) update.row.input = readWholeJson(update.row.input, await run.findValueFile(inputFile.id));
       }
-      await files.add(outcomes.filter(({ row }) => !written.has(row.task)));
+      await files.add(outcomes.filter(({ row }) => !written.has(row)));
       if (printer) await printer.print(page, signal);
       else page.forEach(skipOutput);
       await file?.commit(outcomes);
-      for (const { row } of outcomes) written.add(row.task);
+      for (const { row } of outcomes) written.add(row);
       yield fresh;
       signal?.throwIfAborted();
     }

@@ -5,7 +5,7 @@ import { comparePilots } from '../model/site.ts';
 import type { EventOf, Turn } from './events.ts';
 import { sendOrder } from './events.ts';
 import { dismissPilot, drainWorker, updatePilot } from './retire.ts';
-import { listTargetHosts, Site, SubmitTarget } from './state.ts';
+import { listTargetHosts, Site, SubmitTarget, type Worker } from './state.ts';
 import { isActive } from './state-queries.ts';
 
 const REASON = 'the pilots were asked for in another way';
@@ -43,7 +43,14 @@ function changeSite(turn: Turn, site: Site, spec: SiteSpec): void {
       updatePilot(turn, pilot, { state: 'draining', reason: REASON });
       for (const each of pilot.workers) drainWorker(turn, each);
     } else if (slots) {
-      for (const each of pilot.workers) sendOrder(turn, each, { kind: 'resize', ...spec.slots });
+      for (const each of pilot.workers) resizeWorker(turn, each, spec);
     }
   }
+}
+
+/** A prefetched task fits the share of one slot as that was, so it must not start in a new one. */
+function resizeWorker(turn: Turn, worker: Worker, { slots }: SiteSpec): void {
+  const count = worker.assigned.size - worker.slots;
+  if (count > 0) sendOrder(turn, worker, { kind: 'recall', count });
+  sendOrder(turn, worker, { kind: 'resize', ...slots });
 }

@@ -167,8 +167,8 @@ export class Run {
     this.policy = policy;
     this.request = policy.wants ?? {};
     this.resources = resolveRequest(this.request, 0);
-    this.declaresCpus = this.request.cpus !== undefined;
-    this.declaresGpus = this.request.gpus !== undefined;
+    this.declaresCpus ||= this.request.cpus !== undefined;
+    this.declaresGpus ||= this.request.gpus !== undefined;
   }
 }
 

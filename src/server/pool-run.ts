@@ -14,6 +14,7 @@ import { isValueId, parseReference } from '../model/value-file.ts';
 import type { RunStatus } from '../model/views.ts';
 import { ResultStream } from '../results/result-stream.ts';
 import { buildRunStatus } from '../results/status.ts';
+import { readEvents } from '../store/events.ts';
 import { clientValuesFolder, removeStore } from '../store/layout.ts';
 import { readAttemptsAfter } from '../store/read/results.ts';
 import { findRun, nameBeforeRestart } from '../store/read/runs.ts';
@@ -51,8 +52,8 @@ export class PoolRun implements RunHandle {
   readonly #options: PoolRunOptions;
   readonly #merger: Merges | undefined;
   readonly #stopAnswering: (() => Promise<void>) | undefined;
-  /** These tasks have lost their outcomes since the last page. */
-  #reopened: number[] = [];
+  /** These tasks have lost their outcomes since the last page. If it is set, every outcome is given again. */
+  #reopened: number[] | undefined;
   #isRunningOnEnd = false;
   /** The rows of this coordinator's attempts come after this one. */
   readonly #earlierRow: number;
@@ -132,8 +133,14 @@ export class PoolRun implements RunHandle {
   /** Gives the run to another client, which gets its notices from now on and its results from the first. */
   reattach(output: OutputSpec, notify: Notify): void {
     this.#results = new ResultStream(this.#options.store, this.#options.writer, output);
-    this.#reopened = [];
+    this.#reopened = undefined;
     this.live.options.notify = notify;
+  }
+
+  /** A client that was away may have missed a change, so it must not pass over the tasks whose outcomes it has had. */
+  noteReconnected(): void {
+    const { store, writer } = this.#options;
+    if (readEvents(store, writer.id, 1).length > 0) this.#reopened ??= [];
   }
 
   async untilOver(): Promise<void> {
@@ -149,10 +156,12 @@ export class PoolRun implements RunHandle {
     let outcomes = 0;
     this.#keepOutput = mode === 'consume' ? this.definition.spec.output.keepOutput : 'all';
     for (;;) {
-      if (this.#reopened.length > 0) {
+      const tasks = this.#reopened;
+      if (tasks) {
+        this.#reopened = undefined;
         results = this.#results = results.restart();
         outcomes = 0;
-        yield [{ kind: 'reopened', tasks: this.#reopened.splice(0) }];
+        yield [{ kind: 'reopened', tasks }];
         continue;
       }
       const page = mode === 'updates' || mode === 'consume' ? results.next() : this.#nextForScript(results, mode);
@@ -189,7 +198,7 @@ export class PoolRun implements RunHandle {
     const { pool, store } = this.#options;
     if (this.#isRunningOnEnd) return steerStoredRun(store, name, steering, key);
     const onReopened = (tasks: number[]): void => {
-      this.#reopened = this.#reopened.concat(tasks);
+      this.#reopened = (this.#reopened ?? []).concat(tasks);
       this.#merger?.startOver();
     };
     const merger = this.#merger;

@@ -1,18 +1,19 @@
 /** A standing pool is the pool of `drover serve`. It takes runs from clients, and goes on with them after a restart. */
 
-import { mkdirSync, rmSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { Context, Notify } from '../model/context.ts';
 import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { hasOutputFiles, WORKER_FIELDS } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
+import { SECOND_MS } from '../model/units.ts';
 import { storeName } from '../options/values.ts';
-import { peekStoredRun, readRunStatus } from '../results/status.ts';
+import { buildRunStatus, peekStoredRun, withRunStore } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
-import { findDatabase, folderOfPool, folderOfRun, runDefinitionsFolder } from '../store/layout.ts';
+import { findDatabase, folderOfPool, folderOfRun, hostPoolFile, runDefinitionsFolder } from '../store/layout.ts';
 import type { Store } from '../store/store.ts';
-import { listFolder, OWNER_ONLY_FOLDER } from '../system/files.ts';
+import { listFolder, OWNER_ONLY_FOLDER, readIfExists } from '../system/files.ts';
 import type { RunHost } from './client-connection.ts';
 import { readDefinitionFile, writeDefinitionFile } from './definition-file.ts';
 import type { Submitter } from './handles.ts';
@@ -22,6 +23,8 @@ import { RECOVERY, type RunDefinition } from './run-definition.ts';
 import { mergeSiteOptions, prepareSites } from './sites.ts';
 import { answerRequests } from './steering/requests.ts';
 import { steerLivePool } from './steering/steer-live.ts';
+
+const RECOVER_AGAIN_MS = SECOND_MS;
 
 /** A client that follows a live run may change how it is shown, and nothing else. */
 function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): boolean {
@@ -34,6 +37,15 @@ function withStoredSpec(definition: RunDefinition): RunDefinition {
   const { name, start, spec } = definition;
   const stored = name !== undefined && start.kind === 'resume' && start.isRecovery ? peekStoredRun(name) : undefined;
   return stored ? { ...definition, spec: { ...stored.spec, output: spec.output } } : definition;
+}
+
+/** A change may have left a run with no open task, and it is still for its pool to end it. */
+function awaitsPool(name: string, poolFolder: string): boolean {
+  const folder = folderOfRun(name);
+  if (!findDatabase(folder)) return false;
+  const { state, ending } = withRunStore(name, (store) => buildRunStatus(store, name, undefined));
+  const isUnended = state === 'interrupted' || state === 'paused' || (ending?.kind ?? 'interrupted') === 'interrupted';
+  return isUnended && (readIfExists(hostPoolFile(folder)) === poolFolder || !findLiveOwner(folder));
 }
 
 export function stoppingError(name: string): DroverError {
@@ -49,6 +61,7 @@ export class StandingPool implements RunHost {
   readonly #unfollowed = new Set<PoolRun>();
   /** These runs were recovered at the start, and wait for a client to write their files. */
   readonly #awaitingClient: PoolRun[] = [];
+  #startClient: ((run: string) => Promise<unknown>) | undefined;
   #isStopping = false;
 
   /** Options that are not given are as they were last time. */
@@ -111,6 +124,7 @@ export class StandingPool implements RunHost {
           );
         this.#unfollowed.delete(present);
         present.reattach(spec.output, submitter.notify);
+        if (start.isRecovery) present.noteReconnected();
         if (definition.isDetached) {
           present.definition.isDetached = true;
           this.#saveDefinition(present);
@@ -121,6 +135,7 @@ export class StandingPool implements RunHost {
     // Ending the pilots can take long, and a run that was opened meanwhile would be interrupted with no reason given.
     if (this.#isStopping) throw stoppingError(basename(this.server.store.folder));
     const run = await this.server.openRun(definition, submitter, earlier);
+    if (start.kind === 'resume' && start.isRecovery) run.noteReconnected();
     if (name !== undefined) void this.#track(run);
     return run;
   }
@@ -141,6 +156,7 @@ export class StandingPool implements RunHost {
 
   /** Has `startClient` start one for each recovered run that has files to write. Such a run stays live until then. */
   async followRecovered(startClient: (run: string) => Promise<unknown>): Promise<void> {
+    this.#startClient = startClient;
     for (const run of this.#awaitingClient.splice(0)) {
       await startClient(run.name).catch((error: unknown) => this.#report(error));
       this.#closeWhenOver(run);
@@ -157,7 +173,7 @@ export class StandingPool implements RunHost {
     if ((redis ?? ports ?? listeners.previousPort) !== undefined) await listeners.listenRemotely();
     mkdirSync(runDefinitionsFolder(store.folder), { recursive: true, mode: OWNER_ONLY_FOLDER });
     for (const name of listFolder(runDefinitionsFolder(store.folder)))
-      await this.#recover(name).catch((error: unknown) => this.#report(error));
+      await this.#recover(name, true).catch((error: unknown) => this.#reportOrRecoverLater(name, error));
     await server.serve(this).untilStarted();
   }
 
@@ -170,16 +186,31 @@ export class StandingPool implements RunHost {
     writeDefinitionFile(this.#definitionFile(name), definition, { id: live.id, attemptIdShift: live.attemptIdOffset });
   }
 
-  /** Goes on with a run, unless it has been finished, cancelled or removed meanwhile. */
-  async #recover(name: string): Promise<void> {
+  /** A client that changes a run while its pool is down owns the run's store for that long. */
+  #reportOrRecoverLater(name: string, error: unknown): void {
+    if (!(error instanceof DroverError && error.code === 'LIVE')) return this.#report(error);
+    const retry = async (): Promise<void> => {
+      const isWanted = !this.#isStopping && !this.#runs.has(name) && existsSync(this.#definitionFile(name));
+      if (isWanted) await this.#recover(name, false);
+      if (this.#startClient) await this.followRecovered(this.#startClient);
+    };
+    setTimeout(() => {
+      retry().catch((next: unknown) => this.#reportOrRecoverLater(name, next));
+    }, RECOVER_AGAIN_MS).unref();
+  }
+
+  /**
+   * Goes on with a run, unless it has been finished, cancelled, removed or sent elsewhere meanwhile. Its attempts can be
+   * adopted only before the pool begins to serve.
+   */
+  async #recover(name: string, adopts: boolean): Promise<void> {
     const file = this.#definitionFile(name);
-    if (!findDatabase(folderOfRun(name)) || !['interrupted', 'paused'].includes(readRunStatus(name).state))
-      return rmSync(file, { force: true });
+    if (!awaitsPool(name, this.server.store.folder)) return rmSync(file, { force: true });
     const { definition, binding } = readDefinitionFile(file);
     const run = await this.openRun(
       { ...definition, start: RECOVERY },
       { input: undefined, stopped: new AbortController(), notify: this.#notify },
-      binding,
+      adopts ? binding : undefined,
     );
     this.#unfollowed.add(run);
     if (definition.isDetached && hasOutputFiles(definition.spec.output)) this.#awaitingClient.push(run);

@@ -21,6 +21,8 @@ export class Story {
   #attemptIds = new Map();
   #tasks = new Map();
   #usual;
+  #where;
+  #open;
   #query;
   /** Why each task that failed or was skipped did. */
   errors = {};
@@ -28,6 +30,7 @@ export class Story {
   /** `tasks` is how many there are, or the options of each. In those, `after` has task numbers. */
   constructor({ tasks = 1, slots = 1, policy = {}, stored = {}, grant = {}, ...where }) {
     const options = { on: ['slurm'], workers: 1, slots: slots ? { perCpu: 0, plus: slots } : undefined, ...where };
+    this.#where = options;
     this.#usual = {
       host: 'node',
       pid: 1,
@@ -59,6 +62,7 @@ export class Story {
       losses: 0,
     }));
     const { event, query } = loadTasks(open);
+    this.#open = open;
     this.#query = query;
     this.opening = this.tell(
       { kind: 'poolOpened', sites: buildSiteSpecs(options), pilots, workers },
@@ -214,6 +218,23 @@ export class Story {
     return this.tell({ kind: 'tasksWithdrawn', run: 1, tasks, kill });
   }
 
+  setPolicy(change) {
+    return this.tell({ kind: 'policyChanged', run: 1, policy: { ...this.state.runs.get(1).policy, ...change } });
+  }
+
+  setSites(change) {
+    return this.tell({ kind: 'sitesChanged', sites: buildSiteSpecs(Object.assign(this.#where, change)) });
+  }
+
+  unload(tasks) {
+    return this.tell({ kind: 'tasksUnloaded', run: 1, tasks, reason: 'it was chosen', hasNewRequests: false });
+  }
+
+  /** These are the tasks that still wait in the store. */
+  reload(tasks) {
+    return this.tell(loadTasks(this.#open.filter(({ task }) => tasks.includes(task))).event);
+  }
+
   giveBack(worker, tasks) {
     return this.tell({
       kind: 'attemptsReturned',
@@ -235,6 +256,7 @@ export class Story {
     if (order.kind === 'assign') return `run ${order.tasks.map(({ task }) => `t${task}`).join(' ')}`;
     if (order.attemptIds)
       return `${order.kind} ${order.attemptIds.map((attemptId) => `t${this.#tasks.get(attemptId)}`).join(' ')}`;
+    if (order.kind === 'resize') return `resize to ${order.plus}`;
     return order.kind === 'recall' ? `give back ${order.count}` : `stop, ${order.reason}`;
   }
 }

@@ -123,6 +123,7 @@ function validateAssignedAttempt(state, worker, attemptId, attempt) {
   check(state.runs.get(task.run.id) === task.run, attempt, 'it is assigned, but its run has ended');
   check(task.settled || task.run.tasks.get(task.task) === task, task, 'it is assigned, but run.tasks lacks it');
   check(!task.settled || !task.withdrawal, task, 'it has its outcome, but its withdrawal has no answer');
+  check(task.unloadedBecause === null || task.settled, task, 'it was unloaded, but its attempt could still end it');
   // A task that has its outcome is in no run's `tasks`, and can be reached only from here.
   validateLiveAttempts(state, task);
 }
@@ -159,6 +160,7 @@ function validateIndexes(state) {
 
 function validateRun(state, id, run) {
   check(run.id === id, run, 'state.runs has it under another id');
+  check(!run.policy.wants || run.request === run.policy.wants, run, 'its request is not that of its policy');
   check(run.lastAttemptId < state.nextAttemptId, run, 'lastAttemptId has not been given out');
   check(!run.isFullyLoaded || !run.inputOpen, run, 'it is fully loaded, but its input is open');
   const live = count(state.attempts.values(), ({ task, givenUp }) => task.run === run && !givenUp);
@@ -196,6 +198,8 @@ function validateRun(state, id, run) {
     check(task.confirmed || task.live.length > 0, task, 'it is unconfirmed, but no worker holds it');
     validateLiveAttempts(state, task);
     validateWithdrawal(task);
+    check(task.unloadedBecause === null, task, 'it was unloaded, but run.tasks has it');
+    check(!task.resources.gpus || run.declaresGpus, task, 'it needs GPUs, but declaresGpus is not set');
     const places = Number(waiting.has(task)) + Number(task.live.length > 0);
     check(places > 0, task, 'it is neither waiting nor assigned, and so will never run');
     check(places < 2, task, 'it is both waiting and assigned');

@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { EDITS, FAULTS, KINDS } from './scenario.ts';
+import { EDITS, FAULTS, KINDS, STEERINGS } from './scenario.ts';
 
 const FLAGS = ['--no-deprecation', '--single-threaded-gc', '--max-semi-space-size=64'];
 
@@ -20,7 +20,7 @@ function simulate(...words) {
   });
 }
 
-test('300 seeds keep every promise, and have every kind of pool, fault and attempt in them', {
+test('300 seeds keep every promise, and have every kind of pool, fault, attempt and change in them', {
   timeout: 1_800_000,
 }, async () => {
   const { failures, totals } = await simulate(0, 300);
@@ -55,7 +55,18 @@ test('300 seeds keep every promise, and have every kind of pool, fault and attem
     'poolClosedEarly',
     'poolRemovedByGuard',
   ];
-  const expected = [...KINDS, ...Object.keys(FAULTS), ...attempts, ...features, ...ofStandingPools, ...ofScripts];
+  const ofSteering = [
+    ...STEERINGS.flatMap((kind) => [`${kind}Live`, `${kind}Stored`]),
+    'poolSet',
+    'workerResized',
+    'changeRefused',
+    'changeOfDeadClient',
+    'redoWithDownstream',
+    'newOutcomeShown',
+    'cancelledAttempt',
+  ];
+  const ofPeople = [...ofStandingPools, ...ofScripts, ...ofSteering];
+  const expected = [...KINDS, ...Object.keys(FAULTS), ...attempts, ...features, ...ofPeople];
   expect(expected.filter((name) => !totals[name])).toEqual([]);
 });
 

@@ -79,7 +79,9 @@ export class Steerer {
     }
     if (kind === 'setSites') {
       const on = [['first'], ['second'], ...(scenario.sites.fallback ? [] : [['first', 'second']])];
-      const choices = { workers: [1, 1, 2, 4], slots: [1, 2, 4], on, walltime: ['30s', '1m', '1h'] };
+      // Workers that share a machine divide it, and the larger tasks would then fit none of them.
+      const workers = scenario.config.includes('"local"') ? [1] : [1, 1, 2, 4];
+      const choices = { workers, slots: [1, 2, 4], on, walltime: ['30s', '1m', '1h'] };
       return { request: { kind: 'set', options: chooseSome(choices) }, isOfPool: scenario.hasStandingPool };
     }
     if (kind === 'add') {
