@@ -13,7 +13,7 @@ export const findPoolFolder = ({ pilotsFolder }) => dirname(pilotsFolder);
 
 function buildCapacity({ type, slots: rule, ...asked }) {
   const own = type === 'local' ? world.scenario.machine : { cpus: rule.plus || 1, gpus: 0 };
-  const { cpus = own.cpus, gpus = own.gpus, memoryBytes = 2 ** 34 } = asked;
+  const { cpus = own.cpus, gpus = own.gpus, memoryBytes = 2 ** 34 } = type === 'local' ? {} : asked;
   return { slots: countSlots(rule, cpus), cpus, cpuLimit: cpus, gpus, memoryBytes };
 }
 

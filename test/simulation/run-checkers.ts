@@ -92,7 +92,9 @@ export class RunCheckers {
     seen.set(id, row);
     // An outcome may have been on its way when a change took it away.
     if (isReplaced(row)) return;
-    if (state === 'cancelled') world.check(this.changes.isCancelled(id), NO_SILENCE, () => `${id} is cancelled`);
+    // A script's map that is aborted gives its open tasks as cancelled.
+    if (state === 'cancelled' && this.store)
+      world.check(this.changes.isCancelled(id), NO_SILENCE, () => `${id} is cancelled`);
     if (state === 'failed')
       world.check(task.failuresLeft === Infinity || BAD_LUCK.test(error), NO_SILENCE, () => `${id} failed: ${error}`);
     const earlier = this.#printed.get(id);

@@ -94,8 +94,12 @@ export async function steerLiveRun(
   const change = changesSites(steering) ? await prepareSiteChange(pool, steering, notify) : undefined;
 
   let planned: Amendment | undefined;
+  let isEarly = false;
   const isMade = await coordinator.intervene(() => {
     const { state } = coordinator.inspect().turn;
+    // The scheduler hears of a run that has just been started in the turn that follows, and would miss the change.
+    isEarly = [live, run.merges].some((each) => each && !each.isOver && !state.runs.has(each.id));
+    if (isEarly) return undefined;
     const scheduled = state.runs.get(live.id) ?? (run.merges && state.runs.get(run.merges.id));
     if (!scheduled || scheduled.stopping) return undefined;
     if (live.isOver && ['add', 'redo', 'cancel'].includes(steering.kind))
@@ -117,6 +121,7 @@ export async function steerLiveRun(
     };
     return amendment.write && { store, write };
   });
+  if (isEarly) return steerLiveRun(pool, run, steering, key);
   message = planned?.message;
   if (isMade) live.options.notify(`run ${name}: ${message}`);
   return message === undefined ? undefined : { message, notices, isLive: true };
