@@ -25,7 +25,8 @@ const CAP_GRACE_MS = 2000;
 /** A pilot is ended for these reasons only when it holds no task. */
 const GENTLE_REASONS = /asked for in another way|it was no longer needed|it was idle/;
 /** An attempt that is stored as under way is killed only for these reasons. */
-const KILL_REASONS = /another attempt succeeded|the run was|no longer in the input|it is no longer needed|^it was cancelled/;
+const KILL_REASONS =
+  /another attempt succeeded|the run was|no longer in the input|it is no longer needed|^it was cancelled/;
 
 const parseId = (input) => JSON.parse(input).id;
 const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);

@@ -54,7 +54,8 @@ export class Edits {
   /** Lets these tasks, and all that come after them, succeed once more. It gives the ids of both. */
   excuseWithDownstream(ids) {
     const touched = new Set(ids);
-    for (const [id, other] of this.#run.tasks) if (other.line.after?.some((parent) => touched.has(parent))) touched.add(id);
+    for (const [id, other] of this.#run.tasks)
+      if (other.line.after?.some((parent) => touched.has(parent))) touched.add(id);
     for (const id of touched) this.#excuses.set(id, this.countExcuses(id) + 1);
     return [...touched];
   }

@@ -17,7 +17,8 @@ const TASK = `SELECT t.state, coalesce(a.write_bytes, a.result) AS mark FROM run
 const parseExecution = (mark) => (typeof mark === 'string' ? Number(mark.split(' ')[1]) : mark);
 
 /** Whether every task has its outcome. A run that was cancelled as a whole has the same state as one with cancelled tasks. */
-export const hasEnded = ({ state, open }) => state === 'done' || state === 'failed' || (state === 'cancelled' && open === 0);
+export const hasEnded = ({ state, open }) =>
+  state === 'done' || state === 'failed' || (state === 'cancelled' && open === 0);
 
 const readIfThere = (file) => (fs.existsSync(file) ? fs.readFileSync(file) : Buffer.of());
 

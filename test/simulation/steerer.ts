@@ -6,7 +6,8 @@ import { fs } from './stand-ins/disk.ts';
 import { startProcess, world } from './world.ts';
 
 /** A change may be refused for these reasons. It must then never be made. */
-const REFUSALS = /nothing to pause|their results are being merged|has no task |comes after|has not confirmed the change/;
+const REFUSALS =
+  /nothing to pause|their results are being merged|has no task |comes after|has not confirmed the change/;
 
 function chooseSome(choices) {
   const { random } = world;
