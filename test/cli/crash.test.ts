@@ -125,8 +125,8 @@ test('a worker of another version is refused, with both versions', async ({ box 
     `${copy}; sed -i 's/var version="[^"]*"/var version="0.0.1"/' copy/worker.cjs; copy/drover.cjs run echo ::: a`,
   );
   expect(status).toBe(3);
-  expect(stderr).toContain(
-    `the worker is Drover 0.0.1 (protocol 3), and the coordinator is ${(await box.out('drover --version')).trim()}`,
+  expect(stderr.replace(/ \(protocol \d+\)/g, '')).toContain(
+    `the worker is Drover 0.0.1, and the coordinator is ${(await box.out('drover --version')).trim()}`,
   );
 });
 

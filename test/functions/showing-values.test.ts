@@ -5,20 +5,39 @@ import { expect } from 'vitest';
 import { findCells, inputToWords } from '../../src/model/input.ts';
 import { strictJson, strictJsonPieces } from '../../src/model/json.ts';
 import { decodeValue, encodeValue, findKey } from '../../src/model/value.ts';
-import { test } from '../support/box.ts';
+import { lines, test, until } from '../support/box.ts';
 
 const BASE64 = 'gASVCQAAAAAAAABdlChLAUsCZS4';
 const pickled = (about, rest = {}) => JSON.stringify({ '$drover.pickle': BASE64, about, ...rest });
+
+/** Only a client of the protocol may give tagged inputs. The run's output goes to the file `out`. */
+async function runThroughProtocol(box, inputs) {
+  const rpc = box.start('exec drover rpc');
+  let lastId = 0;
+  const call = async (method, params) => {
+    const id = ++lastId;
+    rpc.stdin.write(`${JSON.stringify({ jsonrpc: '2.0', id, method, params })}\n`);
+    const readReplies = () => lines(rpc.sofar().stdout.replace(/[^\n]*$/, '')).map((line) => JSON.parse(line));
+    const { result, error } = await until(() => readReplies().find((reply) => reply.id === id));
+    expect(error).toBeUndefined();
+    return result;
+  };
+  const options = { name: 'p', runner: 'bash runner.sh', tag: true, output: 'out' };
+  const { run } = await call('run.submit', { options, sites: { slots: 1 } });
+  await call('run.add', { run, inputs, isLast: true });
+  await until(async () => (await call('run.results', { run })).ending);
+  await call('run.close', { run });
+  rpc.stdin.end();
+  await rpc.ended;
+}
 
 test('a pickle is shown by its description everywhere', async ({ box }) => {
   box.write(
     'runner.sh',
     `read -r _ <&3; echo '{"ready":true}' >&4\nwhile read -r _ <&3; do echo '{"result":${pickled('a model')}}' >&4; done`,
   );
-  const run = "drover run -j1 --name p --runner 'bash runner.sh' --jsonl -";
-  expect(await box.out(`${run} --tag`, `${pickled('fit(1)')}\n${pickled('fit(2)')}\n`)).toBe(
-    'fit(1)\t"a model"\nfit(2)\t"a model"\n',
-  );
+  await runThroughProtocol(box, [pickled('fit(1)'), pickled('fit(2)')]);
+  expect(box.read('out')).toBe('fit(1)\t"a model"\nfit(2)\t"a model"\n');
   const { input, result } = JSON.parse(await box.out("drover results p --json --where 'input=fit(2)'"));
   expect([input, result]).toEqual(['fit(2)', 'a model']);
   const shown = await box.out('drover results p --format csv; drover logs p; drover report p -o r.html; cat r.html');
@@ -31,13 +50,12 @@ test('a tagged input with a key is recognized by that alone', async ({ box }) =>
     'runner.sh',
     `read -r _ <&3; echo '{"ready":true}' >&4\nwhile read -r _ <&3; do echo x >> calls; echo '{"result":1}' >&4; done`,
   );
-  const run = "drover run -j1 --name p --runner 'bash runner.sh' --jsonl -";
-  await box.out(run, `${pickled('one', { key: 'aa' })}\n`);
-  await box.out(run, `${pickled('another', { key: 'aa' })}\n`);
+  await runThroughProtocol(box, [pickled('one', { key: 'aa' })]);
+  await runThroughProtocol(box, [pickled('another', { key: 'aa' })]);
   expect(box.lines('calls')).toHaveLength(1);
-  await box.out(
-    run,
-    `${pickled('one', { key: 'aa' })}\n${pickled('one', { key: 'aa' })}\n${pickled('one', { key: 'ab' })}\n`,
+  await runThroughProtocol(
+    box,
+    ['aa', 'aa', 'ab'].map((key) => pickled('one', { key })),
   );
   expect(box.lines('calls')).toHaveLength(3);
 });

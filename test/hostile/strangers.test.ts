@@ -73,15 +73,8 @@ test('a worker can neither write nor read outside what its task returns and is s
       const outcome = emptyOutcome(tasks[at] > paths.length ? 'failed' : null, false);
       const files = [{ path: JSON.stringify(paths[(tasks[at] - 1) % paths.length]), mode: 0o644, size: 4, hash }];
       const piece = { kind: 'fileChunk', attemptId, index: 0, offset: 0, bytes };
-      link.send({
-        kind: 'fileRequest',
-        id: 1,
-        run: id,
-        attemptId,
-        fileSet: 'own',
-        part: { index: 0, offset: 0 },
-        path: 'secret',
-      });
+      const request = { run: id, attemptId, fileSet: 'own', part: { index: 0, offset: 0 }, path: 'secret' };
+      link.send({ kind: 'fileRequest', id: 1, request });
       link.send({
         kind: 'report',
         sequence: attemptId,

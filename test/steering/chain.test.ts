@@ -55,7 +55,7 @@ test.for(['slurm', 'sge', 'pbs', 'torque', 'lsf'])(
     box.standIn(
       system(name).programs[0],
       `for script; do :; done
-    [[ $script != */coordinator-* ]] || sed -i 's|^exec |exec unshare --uts sh -c '"'"'hostname node$$; exec "$@"'"'"' - |' "$script"
+    [[ $script != */coordinator-* ]] || sed -i 's|^exec "|exec unshare --uts sh -c '"'"'hostname node$$; exec "$@"'"'"' - "|' "$script"
     real "$@"`,
     );
     await box.out(
