@@ -7,18 +7,19 @@ import { SECOND_MS } from '../model/units.ts';
 import type { GaugeValues, MetricsSource } from '../server/metrics-source.ts';
 import { hasToken, LOOPBACK, listen, newToken } from './http-listener.ts';
 
-const OUTCOMES = ['done', 'failed', 'suspended', 'interrupted', 'lost', 'superseded'];
+const OUTCOMES = ['done', 'failed', 'suspended', 'interrupted', 'lost', 'superseded', 'cancelled'];
 const WORKER_STATES = ['idle', 'busy', 'draining', 'disconnected'];
 const PILOT_STATES = ['submitting', 'unconfirmed', 'queued', 'starting', 'running', 'draining', 'ending'];
 
 /** Each scrape gets new gauges, so that no label outlasts its site. */
 function setGauges(registry: Registry, values: GaugeValues): void {
-  const { runs, tasks, workers, sites, pilots, leftMs, dueAtMs = 0 } = values;
+  const { runs, pausedRuns, tasks, workers, sites, pilots, leftMs, dueAtMs = 0 } = values;
   const gauge = (name: string, help: string, ...labelNames: string[]): Gauge => {
     registry.removeSingleMetric(`drover_${name}`);
     return new Gauge({ name: `drover_${name}`, help, labelNames, registers: [registry] });
   };
   gauge('runs', 'Runs that are live.').set(runs);
+  gauge('runs_paused', 'Live runs that are paused.').set(pausedRuns);
   const taskGauge = gauge('tasks', 'Tasks of the live runs.', 'state');
   for (const [state, count] of Object.entries(tasks)) taskGauge.set({ state }, count);
   const workerGauge = gauge('workers', 'Workers.', 'state');

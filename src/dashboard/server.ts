@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Context, Hono, type MiddlewareHandler } from 'hono';
 import { streamSSE } from 'hono/streaming';
 import { LRUCache } from 'lru-cache';
+import type { Choice } from '../model/choice.ts';
 import { DroverError, formatError, usageError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { TASK_STATES } from '../model/views.ts';
@@ -52,6 +53,9 @@ function createApp(token: string): Hono {
     dispose: (evicted) => void evicted.close(),
   });
   const monitor = (context: Context): RunMonitor => monitors.memo(runName(context));
+  const chooseTask = (context: Context): Choice => actions.chooseTask(numberParam(context, 'task'));
+  const chooseFailures = (context: Context): Promise<Choice> =>
+    actions.chooseFailures(monitor(context), context.req.query('failure') ?? '');
   const app = new Hono();
   app
     .use(checkHostAndToken(token))
@@ -81,8 +85,24 @@ function createApp(token: string): Hono {
       context.json(await monitor(context).output(numberParam(context, 'task'), numberParam(context, 'attemptId'))),
     )
     .post('/api/runs/:run/cancel', (context) => replyWithMessage(context, actions.cancel(runName(context))))
-    .post('/api/runs/:run/resume', (context) => replyWithMessage(context, actions.resume(runName(context), false)))
-    .post('/api/runs/:run/rerun', (context) => replyWithMessage(context, actions.resume(runName(context), true)))
+    .post('/api/runs/:run/pause', (context) => replyWithMessage(context, actions.pause(runName(context))))
+    .post('/api/runs/:run/resume', (context) => replyWithMessage(context, actions.resume(runName(context))))
+    .post('/api/runs/:run/rerun', (context) => replyWithMessage(context, actions.rerunFailures(runName(context))))
+    .post('/api/runs/:run/workers', (context) =>
+      replyWithMessage(context, actions.setWorkers(runName(context), context.req.query('count') ?? '')),
+    )
+    .post('/api/runs/:run/tasks/:task/redo', (context) =>
+      replyWithMessage(context, actions.redoTasks(runName(context), chooseTask(context))),
+    )
+    .post('/api/runs/:run/tasks/:task/cancel', (context) =>
+      replyWithMessage(context, actions.cancelTasks(runName(context), chooseTask(context))),
+    )
+    .post('/api/runs/:run/failures/redo', async (context) =>
+      replyWithMessage(context, actions.redoTasks(runName(context), await chooseFailures(context))),
+    )
+    .post('/api/runs/:run/failures/cancel', async (context) =>
+      replyWithMessage(context, actions.cancelTasks(runName(context), await chooseFailures(context))),
+    )
     .post('/api/runs/:run/drain/:worker', (context) =>
       replyWithMessage(context, actions.drain(runName(context), context.req.param('worker'))),
     );

@@ -18,6 +18,8 @@ export interface EndedRun
   spec: RunSpec;
   /** True if a coordinator died, and some of its workers were not heard from again. */
   wasOrphaned: boolean;
+  /** This share of the pilots' idle time lay in pauses. */
+  pausedIdleShare: number;
 }
 
 /** A suggestion comes with the share of the run's time that it would save. */
@@ -73,7 +75,7 @@ function suggestForIdleSlots(run: EndedRun, idle: number): Suggestion {
 }
 
 function listSuggestions(run: EndedRun): Suggestion[] {
-  const { pilotHours, statistics, sites, elapsedMs, spec, status, wasOrphaned } = run;
+  const { pilotHours, statistics, sites, elapsedMs, spec, status, wasOrphaned, pausedIdleShare } = run;
   const total = pilotHours ? totalHours(pilotHours) : 0;
   const share = (use: keyof PilotHours): number => (pilotHours && total > 0 ? pilotHours[use] / total : 0);
   const secondsIn = (verdict: Verdict): number => statistics.verdicts[verdict]?.seconds ?? 0;
@@ -89,8 +91,13 @@ function listSuggestions(run: EndedRun): Suggestion[] {
   const firstWaitMs = Math.min(...sites.map(({ waitMs }) => waitMs ?? Infinity));
   const { cpuSeconds, seconds } = statistics.measured;
   const isWaiting = seconds > 10 && cpuSeconds < 0.3 * seconds && !spec.wants?.gpus && !spec.wants?.memory;
+  const pausedShare = share('idle') * pausedIdleShare;
   const suggestions: (Suggestion | false | undefined)[] = [
-    pilotHours !== null && suggestForIdleSlots(run, share('idle')),
+    pilotHours !== null && suggestForIdleSlots(run, share('idle') - pausedShare),
+    [
+      pausedShare,
+      `Slots stood idle for ${percent(pausedShare)} of the pilots' time because the run was paused. A shorter --idle-timeout releases pilots sooner.`,
+    ],
     [
       share('starting'),
       `Starting took ${percent(share('starting'))} of the pilots' time. Make --setup faster, or have fewer pilots each do more, with a lower --workers or a longer --walltime.`,

@@ -54,17 +54,21 @@ export function buildTimeSeries(
   };
 }
 
-/** Computes how many tasks have lately ended in a second. The time before any had started under this coordinator does not count. */
-export function computeThroughput(statistics: RunStatistics, nowMs: number): number {
+/**
+ * Computes how many tasks have lately ended in a second. The time before any had started under this coordinator does not
+ * count, and neither does the time in each bin for which the run stood still.
+ */
+export function computeThroughput(statistics: RunStatistics, nowMs: number, stillBins: number[]): number {
   const last = widenSeriesTo(statistics, Math.max(nowMs, statistics.resumedAtMs));
   const { fromMs, widthMs, done, failed, busyMs } = statistics.series;
   const resumed = widenSeriesTo(statistics, statistics.resumedAtMs);
   const firstBusy = busyMs.findIndex((ms, bin) => bin >= resumed && ms > 0);
   const first = Math.max(resumed, firstBusy);
-  let [ends, spanMs] = [0, 0];
+  let [ends, spanMs, stillMs] = [0, 0, 0];
   for (let bin = last; bin >= first && (ends < MIN_ENDS_IN_WINDOW || spanMs < WINDOW_MS); bin--) {
     ends += (done[bin] ?? 0) + (failed[bin] ?? 0);
-    spanMs = nowMs - fromMs - bin * widthMs;
+    stillMs += stillBins[bin] ?? 0;
+    spanMs = nowMs - fromMs - bin * widthMs - stillMs;
   }
   return ends && (ends * SECOND_MS) / Math.max(1, spanMs);
 }

@@ -9,7 +9,7 @@ import { isUnderWay } from '../model/views.ts';
 import { findStopCause, nextSteps } from '../results/next-steps.ts';
 import type { Observation } from './observation.ts';
 
-const toSentence = (text: string): string =>
+export const toSentence = (text: string): string =>
   `${text.charAt(0).toUpperCase()}${text.slice(1)}`.replace(/(?<![.?])$/, '.');
 
 function explainNoAnswer({ status, noAnswerReason }: Observation): string[] {

@@ -10,6 +10,7 @@ import { buildHistogram, buildTimeSeries, computeThroughput } from './charts.ts'
 import type { Usage } from './coordinator-link.ts';
 import { explainRun } from './explanation.ts';
 import type { Observation } from './observation.ts';
+import { computePausedIdleShare, computeStillBins, readPauses } from './pauses.ts';
 import { computeEndMs, computePilotHours, readPoolHistory } from './pool-history.ts';
 import { buildPilotViews, buildSiteViews, buildWorkerRows, endedLast } from './pool-views.ts';
 import { MAX_COMMAND_CHARS } from './task-views.ts';
@@ -25,7 +26,11 @@ export function buildOverview(seen: Observation, usage: Map<string, Usage>, labe
   const endMs = computeEndMs(history);
   // Statistics that lag have nothing of the last moments, which would look like a lull.
   const untilMs = isRunning && (verdicts.done?.count ?? 0) < run.done ? statistics.lastEndMs : endMs;
-  const elapsedMs = Math.max(0, endMs - series.fromMs - statistics.pausedMs);
+  const timeSeries = buildTimeSeries(statistics, untilMs, history.running, lifetimes);
+  const pauses = readPauses(seen);
+  const stillBins = computeStillBins(pauses, statistics, untilMs);
+  const elapsedMs = Math.max(0, endMs - series.fromMs - statistics.pausedMs - sum(stillBins));
+  const isStill = status.state === 'paused' && status.tasks.running === 0;
   const meanPerSecond = (sum([...series.done, ...series.failed]) * SECOND_MS) / Math.max(1, elapsedMs);
   const pilots = buildPilotViews(history);
   const workers = buildWorkerRows(history, usage).toSorted(endedLast);
@@ -39,17 +44,20 @@ export function buildOverview(seen: Observation, usage: Map<string, Usage>, labe
     atMs: Date.now(),
     isLive: answer !== undefined,
     elapsedMs,
-    perSecond: isRunning ? computeThroughput(statistics, untilMs) : meanPerSecond,
-    slots: isRunning ? (run.activity?.slots ?? 0) : 0,
+    perSecond: isRunning ? (isStill ? 0 : computeThroughput(statistics, untilMs, stillBins)) : meanPerSecond,
+    // The activity leaves out the slots of draining workers, which may still have tasks.
+    slots: isRunning ? Math.max(run.activity?.slots ?? 0, status.tasks.running) : 0,
     explanation: explainRun(seen),
     advice: null,
-    series: buildTimeSeries(statistics, untilMs, history.running, lifetimes),
+    series: timeSeries,
     durations: buildHistogram(statistics, label),
     pilotHours: computePilotHours(history),
     failures: failures
       .toSorted((a, b) => b.count - a.count)
       .map(({ tasks, ...group }) => ({ ...group, examples: tasks.map((task) => ({ task, label: label(task) })) })),
-    recentFailures: recentFailures.map((failure) => ({ ...failure, label: label(failure.task) })),
+    recentFailures: recentFailures
+      .toSorted((a, b) => b.atMs - a.atMs)
+      .map((failure) => ({ ...failure, label: label(failure.task) })),
     sites: buildSiteViews(history, pilots),
     pilots: pilots.slice(0, SHOWN.pilots),
     pilotCount: pilots.length,
@@ -57,6 +65,12 @@ export function buildOverview(seen: Observation, usage: Map<string, Usage>, labe
     workerCount: workers.length,
   };
   if (isRunning) return overview;
-  const ended = { ...overview, statistics, spec: run.spec, wasOrphaned: lifetimes.some(({ lostMs }) => lostMs > 0) };
+  const ended = {
+    ...overview,
+    statistics,
+    spec: run.spec,
+    wasOrphaned: lifetimes.some(({ lostMs }) => lostMs > 0),
+    pausedIdleShare: computePausedIdleShare(pauses, history),
+  };
   return { ...overview, explanation: [...overview.explanation, describePilotTime(ended)], advice: chooseAdvice(ended) };
 }

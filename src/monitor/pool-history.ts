@@ -4,7 +4,7 @@ import { mergeRunName } from '../model/merge.ts';
 import type { PilotInfo, WorkerRegistration } from '../model/pilot.ts';
 import { endPause, type RunStatistics } from '../model/statistics.ts';
 import { HOUR_MS, SECOND_MS } from '../model/units.ts';
-import { isUnderWay, PILOT_USES, type PilotHours } from '../model/views.ts';
+import { isAttended, isUnderWay, PILOT_USES, type PilotHours } from '../model/views.ts';
 import type { PoolSnapshot, RunningAttempt } from '../scheduler/explain/snapshot.ts';
 import { readLastSeenMs } from '../store/engine/lease.ts';
 import { readOrphanedTimes, readPilots, readWorkers } from '../store/read/pilots.ts';
@@ -57,7 +57,7 @@ export function readPoolHistory({ store, run, status, answer }: Observation): Po
   const pilotsById = new Map(pilots.map((pilot) => [pilot.id, pilot]));
   const workers = readWorkers(store, 'all').filter(({ pilot }) => pilotsById.has(pilot));
   const orphanedAtMs = readOrphanedTimes(store);
-  const diedAtMs = status.coordinator ? undefined : readLastSeenMs(store.folder);
+  const diedAtMs = isAttended(status) ? undefined : readLastSeenMs(store.folder);
   const nowMs = answer ? Date.now() : null;
   const lifetimes = workers.flatMap(({ id, pilot: pilotId, joinedAtMs, slots }) => {
     const pilot = pilotsById.get(pilotId);

@@ -41,11 +41,16 @@ export async function buildReport(monitor: RunMonitor, refreshMs: number | null)
   do report.timelines.push(await monitor.timeline(report.timelines.length));
   while (report.timelines.length < Math.min(MAX_TIMELINES, report.timelines[0]?.pages ?? 0));
 
-  const { failures, recentFailures, durations } = overview;
-  const linked = [...failures.flatMap(({ examples }) => examples), ...recentFailures, ...(durations?.slowest ?? [])];
+  const { failures, recentFailures, durations, status } = overview;
+  const linked = [
+    ...status.longestRunning,
+    ...failures.flatMap(({ examples }) => examples),
+    ...recentFailures,
+    ...(durations?.slowest ?? []),
+  ];
   const numbers = new Set(linked.map(({ task }) => task));
   for (const state of ['failed', 'skipped', 'running', undefined] satisfies TaskQuery['state'][]) {
-    if (state && overview.status.tasks[state] === 0) continue;
+    if (state && status.tasks[state] === 0) continue;
     for (const { task } of (await monitor.tasks({ state }, MAX_TASKS[state ?? 'any'])).tasks) numbers.add(task);
   }
   return monitor.observe(undefined, async (seen) => {

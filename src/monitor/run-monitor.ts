@@ -15,7 +15,6 @@ import { noSuchTask, requireRun, resolveRunName } from '../results/run-names.ts'
 import { buildRunStatus } from '../results/status.ts';
 import type { InspectionQuery } from '../server/inspection.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
-import { readEvents } from '../store/events.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { readRunningAttempts } from '../store/read/attempts.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
@@ -23,13 +22,12 @@ import { findTaskById, readTaskInput } from '../store/read/tasks.ts';
 import { CoordinatorLink } from './coordinator-link.ts';
 import type { Observation } from './observation.ts';
 import { buildOverview } from './overview.ts';
-import { findTasks } from './task-search.ts';
+import { findFailedTasks, findTasks } from './task-search.ts';
 import { buildTaskDetail, readAttemptOutput, readHistories, requireTask } from './task-views.ts';
 import { planTimeline, readLanes } from './timeline.ts';
 
 /** As JSON, two streams and a value of this size stay under a megabyte, whatever their bytes. */
 const OUTPUT_BYTES = 48 * KIB;
-const MAX_EVENTS = 500;
 
 export class RunMonitor {
   readonly name: string;
@@ -51,18 +49,21 @@ export class RunMonitor {
     });
   }
 
-  /** The window is by default that of the time series. */
+  /** The window by default covers the time series and the events. */
   async timeline(page: number, window?: [fromMs: number, toMs: number]): Promise<Timeline> {
-    const { pages, whole } = await this.observe({ workers: [] }, planTimeline);
+    const { pages, events, whole } = await this.observe({ workers: [] }, planTimeline);
     const [fromMs, toMs] = window ?? whole;
     const workers = pages[page] ?? [];
     const lanes = await this.observe({ workers }, (seen) => readLanes(seen, workers, fromMs, toMs));
-    const events = await this.observe(undefined, ({ store, run }) => readEvents(store, run.id, MAX_EVENTS));
     return { fromMs, toMs, lanes, events, page, pages: pages.length };
   }
 
   tasks(query: TaskQuery, limit = TASKS_PER_PAGE): Promise<TaskPage> {
     return this.observe({}, (seen) => findTasks(seen, query, limit));
+  }
+
+  failedTasks(failure: string): Promise<number[]> {
+    return this.observe(undefined, (seen) => findFailedTasks(seen, failure));
   }
 
   /** Returns the number of the task that the user named, by its number or else by its id. */

@@ -36,26 +36,38 @@ function* readRunning({ store, run, runningTasks }: Observation): Generator<Stor
   }
 }
 
-export async function findTasks(seen: Observation, query: TaskQuery, limit: number): Promise<TaskPage> {
+async function* matchTasks(seen: Observation, query: TaskQuery, pageLength: number): AsyncGenerator<TaskRow> {
   const { store, run } = seen;
-  const { failure, from = 0 } = query;
+  const { failure } = query;
   const state = failure === undefined ? query.state : 'failed';
-  if (run.total === 0 || (state === 'cancelled' && !wasStopped(run) && run.cancelled === 0))
-    return { tasks: [], next: null };
+  if (run.total === 0 || (state === 'cancelled' && !wasStopped(run) && run.cancelled === 0)) return;
   const listedFailures = failure === OTHER_FAILURES ? readStatistics(store, run).failures : [];
   const matches = createTaskFilter({ ...query, state }, listedFailures);
-  const pages = state === 'running' ? readRunning(seen) : readCandidates(seen, { ...query, state }, limit + 1);
-  const tasks: TaskRow[] = [];
-  let matched = 0;
+  const pages = state === 'running' ? readRunning(seen) : readCandidates(seen, { ...query, state }, pageLength);
   for (const page of pages) {
     for (const candidate of page) {
       const row = buildTaskRow(seen, candidate);
-      if (!matches(row, formatInput(candidate.input, run.spec.shape))) continue;
-      if (tasks.length === limit) return { tasks, next: from + limit };
-      matched++;
-      if (matched > from) tasks.push(row);
+      if (matches(row, formatInput(candidate.input, run.spec.shape))) yield row;
     }
     await setImmediate();
   }
+}
+
+export async function findTasks(seen: Observation, query: TaskQuery, limit: number): Promise<TaskPage> {
+  const { from = 0 } = query;
+  const tasks: TaskRow[] = [];
+  let matched = 0;
+  for await (const row of matchTasks(seen, query, limit + 1)) {
+    if (tasks.length === limit) return { tasks, next: from + limit };
+    matched++;
+    if (matched > from) tasks.push(row);
+  }
   return { tasks, next: null };
+}
+
+/** Finds the numbers of all the tasks in the group of failures with this key. */
+export async function findFailedTasks(seen: Observation, failure: string): Promise<number[]> {
+  const numbers: number[] = [];
+  for await (const { task } of matchTasks(seen, { failure }, ROWS_PER_STEP)) numbers.push(task);
+  return numbers;
 }

@@ -1,7 +1,8 @@
 /** The attempts in each slot over a stretch of time. Where there are more than can be drawn, neighbours are joined. */
 import { setImmediate } from 'node:timers/promises';
 import { sumBy } from '../model/sum.ts';
-import type { Span, Timeline } from '../model/views.ts';
+import type { RunEvent, Span, Timeline } from '../model/views.ts';
+import { readEvents } from '../store/events.ts';
 import { readLastAttemptRow, readTimelineCells } from '../store/read/attempts.ts';
 import { ROWS_PER_STEP } from '../store/read/store-reader.ts';
 import type { Observation } from './observation.ts';
@@ -13,9 +14,17 @@ type Lane = Timeline['lanes'][number];
 const LANES_PER_PAGE = 128;
 const COLUMNS = 1000;
 const MAX_SPANS = 14_000;
+const MAX_EVENTS = 500;
 
-/** Returns the workers on each page, and the window that covers the whole run. */
-export function planTimeline(seen: Observation): { pages: string[][]; whole: [fromMs: number, toMs: number] } {
+interface TimelinePlan {
+  /** These are the workers on each page. */
+  pages: string[][];
+  events: RunEvent[];
+  /** This window covers the whole run, with its events. */
+  whole: [fromMs: number, toMs: number];
+}
+
+export function planTimeline(seen: Observation): TimelinePlan {
   const history = readPoolHistory(seen);
   const { workers, series } = history.statistics;
   const pages: string[][] = [];
@@ -29,7 +38,9 @@ export function planTimeline(seen: Observation): { pages: string[][]; whole: [fr
     }
     pages.at(-1)?.push(id);
   }
-  return { pages, whole: [series.fromMs, computeEndMs(history)] };
+  const events = readEvents(seen.store, seen.run.id, MAX_EVENTS);
+  const times = events.map(({ atMs }) => atMs);
+  return { pages, events, whole: [Math.min(series.fromMs, ...times), Math.max(computeEndMs(history), ...times)] };
 }
 
 /** Joins the spans that start within one column. A running attempt is never joined to an earlier span. */

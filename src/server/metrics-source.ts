@@ -5,11 +5,13 @@ import { countOpen } from '../model/run.ts';
 import type { TaskState } from '../model/views.ts';
 import { buildActivity } from '../scheduler/explain/activity.ts';
 import { buildSnapshot, type PoolSnapshot } from '../scheduler/explain/snapshot.ts';
+import { isRunPaused } from '../scheduler/state-queries.ts';
 
 export interface GaugeValues extends PoolSnapshot {
   /** The counts are of the live runs' tasks. Merges are left out. */
-  tasks: Record<Exclude<TaskState, 'cancelled'>, number>;
+  tasks: Record<TaskState, number>;
   runs: number;
+  pausedRuns: number;
   /** This is the earliest deadline of any run. */
   dueAtMs: number | undefined;
   /** This is the time until the last run ends. It is NaN if that cannot be told of one of them. */
@@ -25,19 +27,20 @@ export function createMetricsSource(coordinator: Coordinator): MetricsSource {
   const gauges = (): GaugeValues => {
     const { turn, runs: all } = coordinator.inspect();
     const runs = all.filter(({ run }) => !run.policy.isAuxiliary);
-    const tasks = { done: 0, failed: 0, skipped: 0, running: 0, waiting: 0 };
+    const tasks = { done: 0, failed: 0, skipped: 0, cancelled: 0, running: 0, waiting: 0 };
     let leftMs = 0;
     for (const { live, run } of runs) {
       const { totals } = live.options.writer;
       const activity = buildActivity(turn.state, run, turn.nowMs);
       const { running } = activity;
       leftMs = Math.max(leftMs, activity.leftMs ?? Number.NaN);
-      for (const state of ['done', 'failed', 'skipped'] as const) tasks[state] += totals[state];
+      for (const state of ['done', 'failed', 'skipped', 'cancelled'] as const) tasks[state] += totals[state];
       tasks.running += running;
       tasks.waiting += Math.max(0, countOpen(totals) - running);
     }
     const [dueAtMs] = runs.flatMap(({ run }) => run.policy.deadline?.dueAtMs ?? []).toSorted((a, b) => a - b);
-    return { ...buildSnapshot(turn), tasks, runs: runs.length, dueAtMs, leftMs };
+    const pausedRuns = runs.filter(({ run }) => isRunPaused(turn.state, run)).length;
+    return { ...buildSnapshot(turn), tasks, runs: runs.length, pausedRuns, dueAtMs, leftMs };
   };
   return { readGauges: gauges, onAttempts: (listener) => void (coordinator.onAttempts = listener) };
 }

@@ -27,6 +27,7 @@ function adviceOn(attempts, hours, waitMs = 0) {
     status: { tasks: { total: attempts.length } },
     failures: [],
     spec: {},
+    pausedIdleShare: 0,
   });
 }
 
@@ -48,7 +49,7 @@ test.for([
 test('a week of tasks keeps its pace and its slots in statistics of a few kilobytes', () => {
   const statistics = buildStatistics(inTurn(302_400, 2));
   expect(JSON.stringify(statistics).length).toBeLessThan(10_000);
-  expect(computeThroughput(statistics, statistics.lastEndMs)).toBeCloseTo(0.5, 2);
+  expect(computeThroughput(statistics, statistics.lastEndMs, [])).toBeCloseTo(0.5, 2);
   const { done, busy } = buildTimeSeries(statistics, statistics.lastEndMs, [], []);
   expect([new Set(done.map((rate) => rate.toFixed(2))), new Set(busy)]).toEqual([new Set(['0.50']), new Set([1])]);
 });
@@ -91,5 +92,5 @@ test.for([
       seconds: 1,
     });
   expect({ fromMs: statistics.series.fromMs, pausedMs: statistics.pausedMs }).toEqual(expected);
-  expect(computeThroughput(statistics, statistics.lastEndMs)).toBeCloseTo(1, 0);
+  expect(computeThroughput(statistics, statistics.lastEndMs, [])).toBeCloseTo(1, 0);
 });

@@ -49,6 +49,17 @@ test('they count what has happened, pass promtool, and need the token', async ({
   expect([stdout, stderr.includes('hush')]).toEqual(['12345\n', false]);
 });
 
+test('they count paused runs and cancelled tasks', async ({ box }) => {
+  const url = await awaitAddress(
+    box.start(`DROVER_METRICS_TOKEN=hush drover run -j1 --metrics 0 '${gate()} # {}' ::: a b`),
+  );
+  await box.untilStatus(({ longestRunning }) => longestRunning.length === 1);
+  await box.out('drover pause; drover cancel --task 1');
+  const scrape = async () => samplesIn((await ask(url, { authorization: 'Bearer hush' })).body);
+  expect(await scrape()).toMatchObject({ runs: 1, runs_paused: 1, 'tasks{state="cancelled"}': 1 });
+  await until(async () => (await scrape())['attempts_total{outcome="cancelled"}'] === 1);
+});
+
 test("Prometheus scrapes them, and answers every query of Grafana's dashboard", async ({ box }) => {
   box.needs('prometheus');
   const { url } = await startRun(box);

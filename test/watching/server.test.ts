@@ -16,7 +16,11 @@ test('every route needs its own token, and a foreign Host or Origin is refused',
   const routes = [
     ...['', 'nothing', 'api/events', 'api/runs'].map((path) => ['GET', path]),
     ...['', '/timeline', '/tasks', '/tasks/1', '/tasks/1/1'].map((path) => ['GET', `api/runs/n${path}`]),
-    ...['cancel', 'resume', 'rerun', 'drain/local-1'].map((path) => ['POST', `api/runs/n/${path}`]),
+    ...['cancel', 'pause', 'resume', 'rerun', 'workers', 'drain/local-1'].map((path) => ['POST', `api/runs/n/${path}`]),
+    ...['tasks/1/redo', 'tasks/1/cancel', 'failures/redo', 'failures/cancel'].map((path) => [
+      'POST',
+      `api/runs/n/${path}`,
+    ]),
   ];
   for (const [method, path] of routes) {
     const fetchStatus = async (given, headers) =>

@@ -13,9 +13,9 @@ const SPARK_WIDTH = 40;
 const SPARKS = '▁▂▃▄▅▆▇█';
 const SHOWN_FAILURES = 4;
 
-function formatProgressBar({ total, done, failed, skipped, running }: Overview['status']['tasks']): string {
+function formatProgressBar({ total, done, failed, skipped, cancelled, running }: Overview['status']['tasks']): string {
   const cells = (count: number): number => (count > 0 ? Math.max(1, Math.floor((BAR_WIDTH * count) / total)) : 0);
-  const others = 'x'.repeat(cells(failed + skipped)) + '>'.repeat(cells(running));
+  const others = 'x'.repeat(cells(failed + skipped)) + '-'.repeat(cells(cancelled)) + '>'.repeat(cells(running));
   const bar = '#'.repeat(Math.max(0, Math.min(cells(done), BAR_WIDTH - others.length))) + others;
   return `[${bar.slice(0, BAR_WIDTH).padEnd(BAR_WIDTH, '.')}] ${total > 0 ? Math.floor((100 * done) / total) : 0}%`;
 }

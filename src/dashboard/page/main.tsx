@@ -2,7 +2,7 @@
 import { type JSX, render } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { formatCount } from '../../model/units.ts';
-import type { RunRow } from '../../model/views.ts';
+import { isUnderWay, type RunRow } from '../../model/views.ts';
 import { Empty, formatClock, formatRoughDuration, Modal, Progress, StateIcon } from './components.tsx';
 import { goTo, linkTo, TABS, useListener, useRoute } from './hooks.ts';
 import { RunPage } from './run.tsx';
@@ -48,7 +48,7 @@ function RunLink({ row, isCurrent }: { row: RunRow; isCurrent: boolean }): JSX.E
 }
 
 function Disconnected({ link, overview }: ServerUpdate): JSX.Element {
-  const hasEnded = overview && overview.status.state !== 'running';
+  const hasEnded = overview && !isUnderWay(overview.status);
   const why =
     link === 'refused'
       ? 'Another dashboard has this port now. Open the address that it printed.'

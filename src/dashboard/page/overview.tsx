@@ -2,7 +2,7 @@
 import type { JSX } from 'preact';
 import { sumBy } from '../../model/sum.ts';
 import { formatCount, formatDuration, formatRate, formatSeconds, HOUR_MS, plural } from '../../model/units.ts';
-import { type Overview, PILOT_USES, TASK_STATES, totalHours } from '../../model/views.ts';
+import { isUnderWay, type Overview, PILOT_USES, TASK_STATES, totalHours } from '../../model/views.ts';
 import { BusySlots, Histogram, Throughput } from './charts.tsx';
 import {
   Bar,
@@ -12,6 +12,7 @@ import {
   formatRoughDuration,
   Progress,
   showSentences,
+  Table,
   TaskLink,
 } from './components.tsx';
 import { linkTo } from './hooks.ts';
@@ -36,9 +37,10 @@ function Figure({ label, value, note }: Record<'label' | 'value' | 'note', strin
 function TimeFigure({ status, atMs, elapsedMs }: Overview): JSX.Element {
   const { state, leftMs, deadline, updatedAt, inputComplete } = status;
   const until = `until ${formatClock(Date.parse(updatedAt))}`;
-  if (state !== 'running') return <Figure label="Took" value={formatDuration(elapsedMs)} note={until} />;
+  if (!isUnderWay(status)) return <Figure label="Took" value={formatDuration(elapsedMs)} note={until} />;
   const due = deadline === null ? '' : `, due ${formatClock(Date.parse(deadline))}`;
-  const unknown = inputComplete ? 'not known yet' : 'the input is still open';
+  const unknown =
+    state === 'paused' ? 'the run is paused' : inputComplete ? 'not known yet' : 'the input is still open';
   const end = leftMs === null ? unknown : `at about ${formatClock(atMs + leftMs)}`;
   return <Figure label="Time left" value={leftMs === null ? '–' : formatRoughDuration(leftMs)} note={end + due} />;
 }
@@ -46,10 +48,11 @@ function TimeFigure({ status, atMs, elapsedMs }: Overview): JSX.Element {
 export function Summary({ overview }: { overview: Overview }): JSX.Element {
   const { status, perSecond, slots, pilotHours, durations, explanation, advice, sites } = overview;
   const { tasks, inputComplete } = status;
-  const isRunning = status.state === 'running';
+  const isRunning = isUnderWay(status);
   const pilotMs = sumPilotMs(pilotHours);
   const queued = sumBy(sites, (site) => site.queued);
-  const needsAttention = status.state === 'interrupted' || (isRunning && (tasks.running === 0 || !overview.isLive));
+  const needsAttention =
+    ['interrupted', 'paused'].includes(status.state) || (isRunning && (tasks.running === 0 || !overview.isLive));
   return (
     <section class="card summary" aria-label="Progress">
       <dl class="figures">
@@ -133,6 +136,24 @@ function PilotTime({ pilotHours }: Pick<Overview, 'pilotHours'>): JSX.Element {
   );
 }
 
+function LongestRunning({ status, atMs }: Overview): JSX.Element | null {
+  const rows = status.longestRunning.map(({ task, label, worker, startedAt }) => ({
+    key: task,
+    Task: <TaskLink task={task} label={label} />,
+    'Time so far#': formatRoughDuration(atMs - Date.parse(startedAt)),
+    'Started#': formatClock(Date.parse(startedAt), true),
+    Worker: worker,
+  }));
+  return rows.length === 0 ? null : (
+    <Card
+      title="Longest running"
+      aside={<a href={linkTo({ run: status.run, tab: 'tasks', state: 'running' }, {})}>all that are running</a>}
+    >
+      <Table rows={rows} />
+    </Card>
+  );
+}
+
 export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
   const { series, durations, pilotHours, failures, sites } = overview;
   const pilotMs = sumPilotMs(pilotHours);
@@ -144,6 +165,7 @@ export function OverviewTab({ overview }: { overview: Overview }): JSX.Element {
         <Throughput series={series} />
         <BusySlots series={series} />
       </div>
+      <LongestRunning {...overview} />
       {failures.length > 0 && (
         <Card
           title="Failures"

@@ -30,7 +30,7 @@ export interface DataSource {
   tasks(run: string, query: TaskQuery, signal: AbortSignal): Promise<TaskPage>;
   task(run: string, task: number, signal: AbortSignal): Promise<TaskDetail>;
   output(run: string, task: number, attemptId: number, signal: AbortSignal): Promise<AttemptOutput>;
-  act(run: string, ...action: string[]): Promise<string>;
+  act(run: string, path: string[], query?: object): Promise<string>;
 }
 
 const SILENCE_MS = 12_000;
@@ -115,8 +115,8 @@ function liveSource(): DataSource {
     tasks: (run, query, signal) => fetchJson([run, 'tasks'], query, { signal }),
     task: (run, task, signal) => fetchJson([run, 'tasks', task], {}, { signal }),
     output: (run, task, attemptId, signal) => fetchJson([run, 'tasks', task, attemptId], {}, { signal }),
-    act: async (run, ...action) =>
-      (await fetchJson<{ message: string }>([run, ...action], {}, { method: 'POST' })).message,
+    act: async (run, path, query = {}) =>
+      (await fetchJson<{ message: string }>([run, ...path], query, { method: 'POST' })).message,
   };
 }
 

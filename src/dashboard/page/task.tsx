@@ -1,8 +1,9 @@
 /** One task: what it runs, how it stands, and each attempt's output. */
-import type { JSX } from 'preact';
+import type { ComponentChildren, JSX } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes, formatSeconds } from '../../model/units.ts';
 import type { AttemptView, StyledText, TextStyle } from '../../model/views.ts';
+import { ActionButtons, listTaskActions } from './actions.tsx';
 import { Empty, formatClock, Modal, State, showSentences, type ViewProps } from './components.tsx';
 import { goTo, useFetched } from './hooks.ts';
 import { source } from './source.ts';
@@ -111,8 +112,12 @@ function Attempt(props: AttemptProps & { isChosen: boolean }): JSX.Element {
   );
 }
 
-/** The panel opens the attempt that the route names, or else the last. */
-export function TaskPanel({ overview: { status, atMs }, route }: ViewProps): JSX.Element {
+/** The panel opens the attempt that the route names, or else the last. It covers the page, so it shows its `banner`. */
+export function TaskPanel({
+  overview: { status, atMs },
+  route,
+  banner,
+}: ViewProps & { banner: ComponentChildren }): JSX.Element {
   const [run, task, chosen] = [status.run, Number(route.task), Number(route.attempt)];
   const { value: detail, error } = useFetched(`${run} ${task}`, atMs, (signal) => source.task(run, task, signal));
   const history = detail?.history ?? [];
@@ -120,12 +125,14 @@ export function TaskPanel({ overview: { status, atMs }, route }: ViewProps): JSX
   const close = (): void => goTo({ task: '' });
   return (
     <Modal label={`Task ${task}`} kind="panel" onClose={close}>
-      <header class="row">
+      <header class="row wrap">
         <h2>Task {task}</h2>
         {detail && <State state={detail.state} isBadge />}
         <span class="grow" />
+        {detail && <ActionButtons actions={listTaskActions(status, detail)} />}
         <button onClick={close}>Close</button>
       </header>
+      {banner}
       {!detail && <Empty title={error ?? 'Reading…'} />}
       {detail && <pre class="command">{detail.command ?? detail.label}</pre>}
       {detail && detail.explanation.length > 0 && <p class="why">{showSentences(detail.explanation)}</p>}

@@ -4,6 +4,7 @@ import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { TASKS_PER_PAGE } from '../../model/task-query.ts';
 import { formatCount, formatSeconds, plural } from '../../model/units.ts';
 import { type FailureGroup, type Overview, TASK_STATES } from '../../model/views.ts';
+import { type Action, ActionButtons, listGroupActions } from './actions.tsx';
 import {
   Card,
   Empty,
@@ -20,7 +21,9 @@ import { source } from './source.ts';
 
 const TYPING_MS = 300;
 
-export function FailureGroups({ groups, examples }: { groups: FailureGroup[]; examples: number }): JSX.Element {
+type FailureGroupsProps = { groups: FailureGroup[]; examples: number; listActions?: (group: FailureGroup) => Action[] };
+
+export function FailureGroups({ groups, examples, listActions }: FailureGroupsProps): JSX.Element {
   return (
     <ul class="failures">
       {groups.map((group) => (
@@ -41,6 +44,7 @@ export function FailureGroups({ groups, examples }: { groups: FailureGroup[]; ex
               ))}
             </div>
           </div>
+          {listActions && <ActionButtons actions={listActions(group)} isSmall />}
         </li>
       ))}
     </ul>
@@ -71,7 +75,7 @@ export function FailuresTab({ overview: { failures, recentFailures, status } }: 
         title="By message"
         aside={skipped > 0 && <a href={toSkipped}>{plural(skipped, 'task')} skipped for these</a>}
       >
-        <FailureGroups groups={failures} examples={6} />
+        <FailureGroups groups={failures} examples={6} listActions={(group) => listGroupActions(status, group)} />
       </Card>
       <Card title="Latest">
         <Table rows={latest} />

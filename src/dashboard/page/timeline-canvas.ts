@@ -1,5 +1,5 @@
 /** Draws a timeline's lanes on a canvas, and finds what is under a point. */
-import type { Span, Timeline } from '../../model/views.ts';
+import type { RunEvent, Span, Timeline } from '../../model/views.ts';
 import { formatClock } from './components.tsx';
 import { CANVAS_FONT, readThemeColour } from './theme.ts';
 
@@ -7,6 +7,8 @@ export type TimeWindow = [fromMs: number, toMs: number];
 
 const AXIS = 24;
 const WORKER_GAP = 6;
+const EVENT_ROW = 20;
+const MARKER_RADIUS = 5;
 const TICKS_MS = [
   ...[1, 10, 100].flatMap((ms) => [ms, 2 * ms, 5 * ms]),
   ...[1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400, 604_800].map((seconds) => 1000 * seconds),
@@ -29,7 +31,7 @@ export class Layout {
     this.left = width < 520 ? 72 : 112;
     const workers = new Set(lanes.map(({ worker }) => worker)).size;
     this.laneHeight = Math.max(workers === lanes.length ? 12 : 6, Math.min(26, Math.floor(480 / lanes.length)));
-    let top = AXIS - this.laneHeight;
+    let top = AXIS + (timeline.events.length > 0 ? EVENT_ROW : 0) - this.laneHeight;
     for (const [at, { worker }] of lanes.entries()) {
       top += this.laneHeight + (lanes[at - 1]?.worker === worker ? 0 : WORKER_GAP);
       this.tops.push(top);
@@ -45,6 +47,19 @@ export class Layout {
   xToTime(x: number): number {
     const [fromMs, toMs] = this.window;
     return fromMs + ((x - this.left) * (toMs - fromMs)) / (this.width - this.left);
+  }
+
+  /** Gives the events within the window. A marker at its end is moved in, so that all of it shows. */
+  listMarkers(): (RunEvent & { x: number })[] {
+    const [fromMs, toMs] = this.window;
+    return this.timeline.events
+      .filter(({ atMs }) => atMs >= fromMs && atMs <= toMs)
+      .map((event) => ({ ...event, x: Math.min(this.width - MARKER_RADIUS, this.timeToX(event.atMs)) }));
+  }
+
+  eventsAt(x: number, y: number): RunEvent[] {
+    if (y < AXIS || y >= AXIS + EVENT_ROW) return [];
+    return this.listMarkers().filter((marker) => Math.abs(marker.x - x) <= MARKER_RADIUS + 2);
   }
 
   spanAt(x: number, y: number): { lane: Timeline['lanes'][number]; span: Span } | undefined {
@@ -89,6 +104,22 @@ function drawAxis(context: CanvasRenderingContext2D, layout: Layout): void {
   }
 }
 
+/** A marker has its message beside it, if there is room for that before the next. */
+function drawEvents(context: CanvasRenderingContext2D, layout: Layout): void {
+  const [markers, y, radius] = [layout.listMarkers(), AXIS + EVENT_ROW / 2, MARKER_RADIUS];
+  context.fillStyle = readThemeColour('muted');
+  if (layout.timeline.events.length > 0) context.fillText('events', 0, y);
+  context.fillStyle = context.strokeStyle = readThemeColour('text');
+  context.setLineDash([2, 3]);
+  for (const [at, { x: exact, message }] of markers.entries()) {
+    const x = Math.floor(exact) + 0.5;
+    context.stroke(new Path2D(`M${x} ${y}V${layout.height}`));
+    context.fill(new Path2D(`M${x - radius} ${y}L${x} ${y - radius}L${x + radius} ${y}L${x} ${y + radius}z`));
+    const room = (markers[at + 1]?.x ?? layout.width) - x - 4 * radius;
+    if (context.measureText(message).width <= room) context.fillText(message, x + 2 * radius, y);
+  }
+}
+
 export function draw(canvas: HTMLCanvasElement, layout: Layout): void {
   const { timeline, width, height, left, laneHeight, tops } = layout;
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
@@ -126,4 +157,5 @@ export function draw(canvas: HTMLCanvasElement, layout: Layout): void {
         context.fillText(`#${task}`, x + 4, top + thickness / 2 + 0.5);
     }
   }
+  drawEvents(context, layout);
 }

@@ -2,7 +2,8 @@
 import type { JSX } from 'preact';
 import { useContext, useEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { formatCount, formatDuration, formatSeconds } from '../../model/units.ts';
-import { Empty, type ViewProps } from './components.tsx';
+import type { RunEvent } from '../../model/views.ts';
+import { Card, Empty, formatClock, type ViewProps } from './components.tsx';
 import { goTo, parsePage, type Route, useDebounced, useFetched, useListener, useWidth } from './hooks.ts';
 import { source } from './source.ts';
 import { ThemeContext } from './theme.ts';
@@ -10,6 +11,8 @@ import { draw, Layout, type TimeWindow } from './timeline-canvas.ts';
 
 const LEAST_WINDOW_MS = 5;
 const LEAST_DRAG = 6;
+const EVENTS_IN_TIP = 8;
+const TIP_WIDTH = 240;
 const LEGEND = { span: 'done', running: 'running', failed: 'failed', lost: 'lost, stopped or overtaken' };
 
 function describeSpan({ lane, span }: NonNullable<ReturnType<Layout['spanAt']>>): string {
@@ -19,6 +22,30 @@ function describeSpan({ lane, span }: NonNullable<ReturnType<Layout['spanAt']>>)
       ? `Task ${task}${attempt > 1 ? `, attempt ${attempt}` : ''}: ${verdict}`
       : `${formatCount(count)} attempts${bad ? `, ${formatCount(bad)} without success` : ''}`;
   return `${what}, ${formatSeconds((to - from) / 1000)}\n${lane.worker}, slot ${lane.slot}`;
+}
+
+function describeEvents(events: RunEvent[]): string {
+  const lines = events.slice(0, EVENTS_IN_TIP).map(({ atMs, message }) => `${formatClock(atMs, true)} ${message}`);
+  return [...lines, ...(events.length > lines.length ? [`and ${events.length - lines.length} more`] : [])].join('\n');
+}
+
+function Events({ events }: { events: RunEvent[] }): JSX.Element {
+  return (
+    <Card title="Events" aside="the latest first">
+      <ul class="rows events">
+        {events
+          .map(({ atMs, message }, at) => (
+            <li key={at} class="row">
+              <time class="faint" dateTime={new Date(atMs).toISOString()}>
+                {formatClock(atMs, true)}
+              </time>
+              <span class="grow">{message}</span>
+            </li>
+          ))
+          .toReversed()}
+      </ul>
+    </Card>
+  );
 }
 
 function parseZoom({ zoom = '' }: Route): TimeWindow | undefined {
@@ -68,6 +95,7 @@ export function TimelineTab({ overview: { status, atMs }, route }: ViewProps): J
       moves.find(([own]) => own === key.replace('=', '+'))?.[3]();
   });
   const under = pointer && layout?.spanAt(pointer.x, pointer.y);
+  const tip = under ? describeSpan(under) : pointer && layout && describeEvents(layout.eventsAt(pointer.x, pointer.y));
   const dragged =
     pointer?.downX !== undefined && Math.abs(pointer.x - pointer.downX) >= LEAST_DRAG
       ? [pointer.x, pointer.downX].toSorted((a, b) => a - b)
@@ -80,74 +108,79 @@ export function TimelineTab({ overview: { status, atMs }, route }: ViewProps): J
     setPointer(undefined);
   };
   const pages = Math.min(timeline?.pages ?? 0, source.report?.timelines.length ?? Infinity);
-  const isBare = !timeline || (timeline.lanes.length === 0 && !zoomed);
+  const events = timeline?.events ?? [];
+  const isEmpty = !timeline || (timeline.lanes.length === 0 && !zoomed);
+  const isBare = !timeline || (isEmpty && events.length === 0);
   return (
-    <section class="card" aria-label="Timeline">
-      <div class="tools row wrap">
-        <div class="legend wrap small grow">
-          {Object.entries(LEGEND).map(([kind, label]) => (
-            <span key={kind} class="key">
-              <i class={`swatch fill-${kind}`} />
-              {label}
-            </span>
-          ))}
-        </div>
-        <output class="faint">{layout && formatDuration(toMs - fromMs)}</output>
-        <div class="choices wrap">
-          {moves.map(([key, label, name, move]) => (
-            <button key={key} aria-label={name} title={name} disabled={isBare} onClick={move}>
-              {label}
-            </button>
-          ))}
-        </div>
-      </div>
-      {isBare && <Empty title={error ?? (timeline ? 'No attempt has started' : 'Reading the attempts…')} />}
-      <div class="timeline" ref={ref} aria-busy={isStale}>
-        {!isBare && (
-          <canvas
-            ref={canvas}
-            role="img"
-            aria-label={`Attempts in ${timeline.lanes.length} slots. The Tasks tab lists them.`}
-            style={{ height: layout?.height, cursor: under ? 'pointer' : 'crosshair' }}
-            onPointerDown={({ offsetX: x, offsetY: y, currentTarget, pointerId }) => {
-              currentTarget.setPointerCapture(pointerId);
-              setPointer({ x, y, downX: x });
-            }}
-            onPointerMove={({ offsetX: x, offsetY: y }) => setPointer((last) => ({ x, y, downX: last?.downX }))}
-            onPointerUp={release}
-            onPointerLeave={() => setPointer(undefined)}
-            onWheel={(event) => {
-              if (!event.ctrlKey && !event.metaKey) return;
-              event.preventDefault();
-              zoom(Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 200))), layout?.xToTime(event.offsetX));
-            }}
-          />
-        )}
-        {dragged && (
-          <div class="selection" style={{ left: dragged[0], width: (dragged[1] ?? 0) - (dragged[0] ?? 0) }} />
-        )}
-        {under && !dragged && (
-          <div class="tip" style={{ top: pointer.y + 16, left: Math.max(0, Math.min(pointer.x, width - 240)) }}>
-            {describeSpan(under)}
-          </div>
-        )}
-      </div>
-      <div class="pager row wrap small">
-        <span class="faint grow">{!isBare && 'Drag to zoom. Click an attempt for its output.'}</span>
-        {pages > 1 && (
-          <select
-            aria-label="Workers"
-            value={page}
-            onChange={({ currentTarget }) => goTo({ page: String(Number(currentTarget.value) + 1) })}
-          >
-            {Array.from({ length: Math.min(pages, 2000) }, (_, at) => (
-              <option key={at} value={at}>
-                Workers, page {at + 1} of {timeline?.pages}
-              </option>
+    <>
+      <section class="card" aria-label="Timeline">
+        <div class="tools row wrap">
+          <div class="legend wrap small grow">
+            {Object.entries(LEGEND).map(([kind, label]) => (
+              <span key={kind} class="key">
+                <i class={`swatch fill-${kind}`} />
+                {label}
+              </span>
             ))}
-          </select>
-        )}
-      </div>
-    </section>
+          </div>
+          <output class="faint">{layout && formatDuration(toMs - fromMs)}</output>
+          <div class="choices wrap">
+            {moves.map(([key, label, name, move]) => (
+              <button key={key} aria-label={name} title={name} disabled={isBare} onClick={move}>
+                {label}
+              </button>
+            ))}
+          </div>
+        </div>
+        <div class="timeline" ref={ref} aria-busy={isStale}>
+          {!isBare && (
+            <canvas
+              ref={canvas}
+              role="img"
+              aria-label={`Attempts in ${timeline.lanes.length} slots. The Tasks tab lists them.`}
+              style={{ height: layout?.height, cursor: under ? 'pointer' : 'crosshair' }}
+              onPointerDown={({ offsetX: x, offsetY: y, currentTarget, pointerId }) => {
+                currentTarget.setPointerCapture(pointerId);
+                setPointer({ x, y, downX: x });
+              }}
+              onPointerMove={({ offsetX: x, offsetY: y }) => setPointer((last) => ({ x, y, downX: last?.downX }))}
+              onPointerUp={release}
+              onPointerLeave={() => setPointer(undefined)}
+              onWheel={(event) => {
+                if (!event.ctrlKey && !event.metaKey) return;
+                event.preventDefault();
+                zoom(Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 200))), layout?.xToTime(event.offsetX));
+              }}
+            />
+          )}
+          {dragged && (
+            <div class="selection" style={{ left: dragged[0], width: (dragged[1] ?? 0) - (dragged[0] ?? 0) }} />
+          )}
+          {pointer && tip && !dragged && (
+            <div class="tip" style={{ top: pointer.y + 16, left: Math.max(0, Math.min(pointer.x, width - TIP_WIDTH)) }}>
+              {tip}
+            </div>
+          )}
+        </div>
+        {isEmpty && <Empty title={error ?? (timeline ? 'No attempt has started' : 'Reading the attempts…')} />}
+        <div class="pager row wrap small">
+          <span class="faint grow">{!isBare && 'Drag to zoom. Click an attempt for its output.'}</span>
+          {pages > 1 && (
+            <select
+              aria-label="Workers"
+              value={page}
+              onChange={({ currentTarget }) => goTo({ page: String(Number(currentTarget.value) + 1) })}
+            >
+              {Array.from({ length: Math.min(pages, 2000) }, (_, at) => (
+                <option key={at} value={at}>
+                  Workers, page {at + 1} of {timeline?.pages}
+                </option>
+              ))}
+            </select>
+          )}
+        </div>
+      </section>
+      {events.length > 0 && <Events events={events} />}
+    </>
   );
 }
