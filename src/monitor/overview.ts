@@ -30,7 +30,7 @@ export function buildOverview(seen: Observation, usage: Map<string, Usage>, labe
   const pauses = readPauses(seen);
   const stillBins = computeStillBins(pauses, statistics, untilMs);
   const elapsedMs = Math.max(0, endMs - series.fromMs - statistics.pausedMs - sum(stillBins));
-  const isStill = status.state === 'paused' && status.tasks.running === 0;
+  const isStill = isRunning && status.state === 'paused' && status.tasks.running === 0;
   const meanPerSecond = (sum([...series.done, ...series.failed]) * SECOND_MS) / Math.max(1, elapsedMs);
   const pilots = buildPilotViews(history);
   const workers = buildWorkerRows(history, usage).toSorted(endedLast);
@@ -44,7 +44,7 @@ export function buildOverview(seen: Observation, usage: Map<string, Usage>, labe
     atMs: Date.now(),
     isLive: answer !== undefined,
     elapsedMs,
-    perSecond: isRunning ? (isStill ? 0 : computeThroughput(statistics, untilMs, stillBins)) : meanPerSecond,
+    perSecond: isStill ? 0 : isRunning ? computeThroughput(statistics, untilMs, stillBins) : meanPerSecond,
     // The activity leaves out the slots of draining workers, which may still have tasks.
     slots: isRunning ? Math.max(run.activity?.slots ?? 0, status.tasks.running) : 0,
     explanation: explainRun(seen),

@@ -114,7 +114,9 @@ function drawEvents(context: CanvasRenderingContext2D, layout: Layout): void {
   for (const [at, { x: exact, message }] of markers.entries()) {
     const x = Math.floor(exact) + 0.5;
     context.stroke(new Path2D(`M${x} ${y}V${layout.height}`));
-    context.fill(new Path2D(`M${x - radius} ${y}L${x} ${y - radius}L${x + radius} ${y}L${x} ${y + radius}z`));
+    const diamond = new Path2D(`M${x - radius} ${y}L${x} ${y - radius}L${x + radius} ${y}L${x} ${y + radius}z`);
+    // oxlint-disable-next-line unicorn/no-array-fill-with-reference-type -- A canvas is no array.
+    context.fill(diamond);
     const room = (markers[at + 1]?.x ?? layout.width) - x - 4 * radius;
     if (context.measureText(message).width <= room) context.fillText(message, x + 2 * radius, y);
   }
