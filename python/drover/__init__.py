@@ -13,27 +13,33 @@ if TYPE_CHECKING:
     from ._records import BroadcastAnswer, Record, Worker
     from ._results import Results, results
     from ._shell import Shell, shell
+    from ._stored_run import Change, ListedTask, RunStatus, StoredRun, get_run
 
 __all__ = [
     "BroadcastAnswer",
     "BrokenPool",
+    "Change",
     "Context",
     "DroverError",
     "Handle",
+    "ListedTask",
     "Pool",
     "Record",
     "RemoteTraceback",
     "Results",
+    "RunStatus",
     "Shell",
+    "StoredRun",
     "TaskError",
     "Worker",
     "connect",
     "context",
+    "get_run",
     "results",
     "shell",
 ]
 
-_MODULES = ("_context", "_errors", "_files", "_records", "_shell", "_pool", "_results")
+_MODULES = ("_context", "_errors", "_files", "_records", "_shell", "_pool", "_results", "_stored_run")
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import threading
 from concurrent.futures import CancelledError, Future, InvalidStateError, TimeoutError
+from concurrent.futures._base import PENDING
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -61,10 +62,11 @@ class CallFuture(Call, Future[Any]):
         """Both the thread that asked and the one that takes results may come here, and the first tells the waiters."""
         with self._condition:
             run, self._run = self._run, None
-        is_cancelled = Future.cancel(self)
-        if not is_cancelled:
-            self._finish(error=CancelledError())
-        elif run is not None:
+            # Drover can stop a call that is running, but the standard class cancels only one that is pending.
+            if self.running():
+                self._state = PENDING
+            self._has_started = True
+        if Future.cancel(self) and run is not None:
             self.set_running_or_notify_cancel()
 
     def _finish(self, result: Any = None, error: BaseException | None = None) -> None:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Callable, TypeVar
 
 from ._call import Call, CallFuture, MapCall
@@ -18,6 +18,7 @@ from ._session import Session
 C = TypeVar("C", bound=Call)
 Submit = Callable[["tuple[Any, ...]", "dict[str, Any]"], C]
 _MAX_AHEAD = 32768
+_RESIZE_POLL_SECONDS = 0.5
 
 
 @contextlib.contextmanager
@@ -61,9 +62,13 @@ class _Window:
 
     def __init__(self, session: Session) -> None:
         self.calls: dict[CallFuture, Any] = {}
-        self._least = 2 * session.slots
+        self._session = session
         self._ended: SimpleQueue[Any] = SimpleQueue()
         self._taken_at: collections.deque[float] = collections.deque(maxlen=_MAX_AHEAD)
+
+    @property
+    def _least(self) -> int:
+        return 2 * self._session.slots
 
     @property
     def size(self) -> int:
@@ -79,8 +84,16 @@ class _Window:
         call.add_done_callback(self._ended.put)
         return call
 
-    def take(self) -> tuple[CallFuture, Any]:
-        call = self._ended.get()
+    def take_while(self, is_full: Callable[[], object]) -> Iterator[tuple[CallFuture, Any]]:
+        """Yields calls as they end. The wait is cut short now and then, since a pool that grows needs more calls."""
+        while is_full():
+            try:
+                ended = [self._take(self._ended.get(timeout=_RESIZE_POLL_SECONDS))]
+            except Empty:
+                continue
+            yield ended.pop()
+
+    def _take(self, call: CallFuture) -> tuple[CallFuture, Any]:
         now = time.monotonic()
         self._taken_at.append(now)
         while self._taken_at[0] < now - 1:
@@ -95,10 +108,8 @@ def stream_records(
     with withdrawing(session, window.calls, kill=True):
         for input in inputs:
             window.add(submit((input,), {}), input)
-            while window.should_take:
-                yield _read_record(*window.take())
-        while window.calls:
-            yield _read_record(*window.take())
+            yield from itertools.starmap(_read_record, window.take_while(lambda: window.should_take))
+        yield from itertools.starmap(_read_record, window.take_while(lambda: window.calls))
 
 
 def _read_record(call: CallFuture, input: Any) -> Record:
@@ -129,13 +140,13 @@ def reduce_in_pairs(
                 length, call = 2 * length, window.add(submit_pair((stack.pop()[1], call), {}))
             stack.append((length, call))
             # Many of the open calls are pairs that wait for others.
-            while len(window.calls) > 3 * window.size + len(stack):
-                window.take()[0].result()
+            for ended, _ in window.take_while(lambda: len(window.calls) > 3 * window.size + len(stack)):
+                ended.result()
         if not stack:
             raise TypeError("reduce() has no inputs")
         last = stack.pop()[1]
         while stack:
             last = window.add(submit_pair((stack.pop()[1], last), {}))
-        while window.calls:
-            window.take()[0].result()
+        for ended, _ in window.take_while(lambda: window.calls):
+            ended.result()
     return last.result()

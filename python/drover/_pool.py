@@ -24,6 +24,7 @@ from ._session import Session
 from ._shell import Shell, build_input, describe_shape, encode_input
 
 if TYPE_CHECKING:
+    import builtins
     import os
 
     from typing_extensions import Unpack
@@ -61,11 +62,10 @@ class Pool(Executor):
         _settings.check_names(options, _settings.SITE_NAMES | _settings.TASK_NAMES)
         sites = _settings.convert({key: value for key, value in options.items() if key not in _settings.TASK_NAMES})
         defaults = {key: value for key, value in options.items() if key in _settings.TASK_NAMES}
-        if max_workers is not None:
-            sites = _settings.size_sites(sites, int(max_workers))
-        self._open("pool.open", {"sites": sites}, initializer, initargs, name, progress, defaults)
-        if max_workers is not None and max_workers < self._session.slots:
-            self._session.max_sent = self._session.slots = int(max_workers)
+        sized = sites if max_workers is None else _settings.size_sites(sites, int(max_workers))
+        self._open("pool.open", {"sites": sized}, initializer, initargs, name, progress, defaults)
+        self._session.given_sites = sites
+        self._session.resize(self._session.slots, max_workers and int(max_workers))
 
     def _open(
         self,
@@ -79,12 +79,17 @@ class Pool(Executor):
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
+        on_end = defaults.pop("on_end", None)
+        if on_end is not None:
+            if not isinstance(on_end, str):
+                raise TypeError("on_end must be a shell command")
+            params = {**params, "onEnd": _settings.convert({"command": on_end, "name": name})}
         self._computed = {key: value for key, value in defaults.items() if key in PER_TASK and callable(value)}
         affinity = defaults.pop("affinity", None)
         self._task_options = {} if affinity is None or callable(affinity) else {"affinity": str(affinity)}
         self._run_options = _settings.convert({key: defaults[key] for key in defaults.keys() - self._computed.keys()})
         self._run_keys: dict[bool, RunKey] = {}
-        self._checked: set[str] = set()
+        self._checked: builtins.set[str] = set()
         connection = Connection()
         try:
             connection.call("run.check", options={**self._run_options, "name": name})
@@ -115,6 +120,8 @@ class Pool(Executor):
     def options(self, **options: Unpack[TaskOptions]) -> Pool:
         """Gives the same pool, with these options for the calls that are made through it."""
         _settings.check_names(options, _settings.TASK_NAMES)
+        if "on_end" in options:
+            raise TypeError("on_end runs when the pool is shut down, so only Pool() and connect() take it")
         computed = {key: value for key, value in options.items() if key in PER_TASK and callable(value)}
         fixed = {key: value for key, value in options.items() if key not in computed}
         view = copy.copy(self)
@@ -264,6 +271,38 @@ class Pool(Executor):
         """Returns when the worker has finished its calls and gone. Another takes its place as needed."""
         self._session.check_open()
         self._session.connection.call("pool.drain", worker=worker if isinstance(worker, str) else worker.id)
+
+    def set(self, max_workers: int | None = None, **options: Unpack[SiteOptions]) -> None:
+        """Changes the pool's size or its sites. No running call is stopped for that."""
+        session = self._session
+        session.check_open()
+        if max_workers is not None and max_workers <= 0:
+            raise ValueError("max_workers must be greater than 0")
+        for name in sorted(options.keys() & _settings.TASK_NAMES):
+            raise TypeError(f"{name} is an option of calls, which pool.options() takes")
+        _settings.check_names(options, _settings.SITE_NAMES)
+        given = sites = _settings.convert(options)
+        if max_workers is not None:
+            if session.given_sites is None:
+                raise TypeError("a standing pool is sized by workers and slots, and not by max_workers")
+            sites = _settings.resize_sites(session.given_sites, given, int(max_workers))
+        slots = session.connection.call("pool.set", sites=sites)["slots"]
+        if session.given_sites is not None:
+            session.given_sites.update(given)
+        if sites.keys() & {"on", "workers", "slots", "nodes"}:
+            session.resize(slots, max_workers and int(max_workers))
+
+    def pause(self) -> None:
+        """Lets the running calls finish, and starts no more until `resume` or `shutdown`."""
+        self._session.check_open()
+        self._session.connection.call("pool.pause")
+        self._session.is_paused = True
+
+    def resume(self) -> None:
+        """Lets a paused pool go on."""
+        self._session.check_open()
+        self._session.connection.call("pool.resume")
+        self._session.is_paused = False
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls, and ends the workers once the calls that it has are over."""

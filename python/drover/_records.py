@@ -76,6 +76,10 @@ def to_camel_case(name: str) -> str:
     return re.sub(r"_(.?)", lambda match: match[1].upper(), name)
 
 
+def parse_time(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
 _FIELDS = {
     kind: {to_camel_case(member.name): member.name for member in dataclasses.fields(kind)} for kind in (Record, Worker)
 }
@@ -89,7 +93,7 @@ def build_record(fields: dict[str, Any], input: Any, result: Any = None) -> Reco
     """`input` and `result` are the values themselves, where the protocol's record has their text."""
     own = {name: fields[key] for key, name in _FIELDS[Record].items() if fields.get(key) is not None}
     if "started_at" in own:
-        own["started_at"] = datetime.fromisoformat(own["started_at"].replace("Z", "+00:00"))
+        own["started_at"] = parse_time(own["started_at"])
     record = Record(**{**own, "input": input, "result": result})
     if record.state != "done":
         record.exception = revive_exception(fields.get("thrown"), record)

@@ -167,6 +167,7 @@ class Run:
         while not self._is_over:
             page = session.connection.call("run.results", run=self._id)
             self._take_page(page)
+            session.slots = min(page.get("slots", session.slots), session.max_sent)
             session.files.flush_released()
             session.show_progress(page["progress"]["waitingFor"])
             if page["ending"]:
@@ -194,7 +195,7 @@ class Run:
                 self._forget(call)
             states = collections.Counter(record["state"] for record in page["records"])
             self._session.failed += states["failed"]
-            self._session.cancelled += states["skipped"]
+            self._session.cancelled += states["skipped"] + states["cancelled"]
         if calls:
             self._session.note_settled()
         # One parse of all the results costs a fraction of a parse for each.
@@ -211,7 +212,7 @@ class Run:
         if call is None:
             return
         call._fields = fields
-        if fields["state"] == "skipped" and call._is_withdrawing:
+        if fields["state"] == "cancelled" or (fields["state"] == "skipped" and call._is_withdrawing):
             call._mark_cancelled()
         elif fields["state"] != "done":
             call._finish(error=build_record(fields, self._read_input(fields)).exception)

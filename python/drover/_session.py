@@ -38,10 +38,12 @@ class Session:
         self.encoder = Encoder(self.files, is_named=name is not None)
         self.lock = threading.Lock()
         self.max_sent = sys.maxsize
+        self.given_sites: dict[str, Any] | None = None
+        """These are the options of the sites as the script gave them. A standing pool's are not known."""
         self.default_options: dict[str, Any] = {}
         self.submitted = self.sent = self.settled = self.failed = self.cancelled = self.file_bytes = 0
         self.broken: BrokenPool | None = None
-        self.is_closing = False
+        self.is_closing = self.is_paused = False
         self._code = build_code()
         self._setup: dict[str, Any] = {}
         self._progress = ProgressBar(progress)
@@ -98,7 +100,16 @@ class Session:
 
     @property
     def room(self) -> int:
-        return self.max_sent - self.sent
+        return max(0, self.max_sent - self.sent)
+
+    def resize(self, slots: int, max_workers: int | None) -> None:
+        """If the pool has more slots than `max_workers`, the calls beyond that number are held back here."""
+        with self.lock:
+            self.max_sent = max_workers if max_workers is not None and max_workers < slots else sys.maxsize
+            self.slots = min(slots, self.max_sent)
+            self._room_made.notify_all()
+            for run in self._runs:
+                run.wanted.notify_all()
 
     def _open_run(self, key: RunKey) -> Run:
         options = json.loads(key.options)
@@ -187,7 +198,15 @@ class Session:
     def begin_closing(self) -> None:
         """The session closes once its calls have ended. This takes no lock, since the garbage collector may call it."""
         self.is_closing = True
+        self.do_later(self._end_pause)
         self.do_later(self._advance_closing)
+
+    def _end_pause(self) -> None:
+        """Nobody can resume a pool that is shut down, so its calls would be waited for without end."""
+        if self.is_paused:
+            self.is_paused = False
+            with contextlib.suppress(DroverError):
+                self.connection.call("pool.resume")
 
     def cancel_waiting(self) -> None:
         """The oldest calls are spared if there are slots for them, since they are as good as started."""
@@ -197,7 +216,8 @@ class Session:
         waiting = [call for call in calls if call not in blocked and call._run and not call._has_started]
         with contextlib.suppress(DroverError):
             slots = min(self.slots, sum(worker["slots"] for worker in self.connection.call("pool.workers")))
-            waiting = waiting[max(0, slots - sum(call._has_started for call in calls)) :]
+            spared = 0 if self.is_paused else max(0, slots - sum(call._has_started for call in calls))
+            waiting = waiting[spared:]
         self.withdraw([*blocked, *waiting])
 
     def abort(self) -> None:

@@ -58,3 +58,10 @@ def size_sites(sites: dict[str, Any], max_workers: int) -> dict[str, Any]:
     elif workers is None and isinstance(slots, int) and slots > 0:
         workers = math.ceil(max_workers / slots)
     return convert({**sites, "workers": workers, "slots": slots})
+
+
+def resize_sites(earlier: dict[str, Any], given: dict[str, Any], max_workers: int) -> dict[str, Any]:
+    """Fills in the options of `Pool.set`. Where the script has chosen `slots`, the number of workers changes."""
+    kept = "workers" if "workers" in given or ("slots" not in given and "slots" not in earlier) else "slots"
+    sized = size_sites({**{key: earlier[key] for key in ("on", kept) if key in earlier}, **given}, max_workers)
+    return {"workers": 1, **{key: value for key, value in sized.items() if key != "on"}, **given}

@@ -2,6 +2,7 @@
 
 import type { Command } from '@commander-js/extra-typings';
 import { previewRun } from '../admin/preview.ts';
+import { findPausedChain } from '../client/background-resume.ts';
 import { RemoteRun } from '../client/remote-run.ts';
 import type { SteeringRequest } from '../client/steer.ts';
 import { steerIfLive } from '../client/steer.ts';
@@ -16,8 +17,6 @@ import { withoutUndefined } from '../options/values.ts';
 import { resolveRunName } from '../results/run-names.ts';
 import { peekStoredRun } from '../results/status.ts';
 import { applyOptions, defaultSpec } from '../server/run-spec.ts';
-import { Chain } from '../store/chain.ts';
-import { folderOfRun } from '../store/layout.ts';
 import type { CliContext } from './cli-context.ts';
 import { background, detach } from './detach.ts';
 import { followRun } from './follow.ts';
@@ -108,9 +107,9 @@ async function steerInPlace(
 function withPausedChain(request: ParsedRequest): ParsedRequest {
   const { resume, options, where } = request;
   const name = resolveRunName(resume?.name);
-  const chain = Chain.findLatest(folderOfRun(name));
+  const chain = findPausedChain(name);
   const isSentElsewhere = (where.on ?? options.pool ?? options.detach) !== undefined;
-  if (!chain?.ending?.isPaused || !peekStoredRun(name)?.spec.isPaused || isSentElsewhere) return request;
+  if (!chain || isSentElsewhere) return request;
   return { ...request, options: { ...withoutUndefined(chain.config.options), ...options } };
 }
 

@@ -9,14 +9,15 @@ import { printable } from '../model/bytes.ts';
 import type { Context } from '../model/context.ts';
 import { inputError, usageError } from '../model/errors.ts';
 import type { Input, InputBatch, InputShape } from '../model/input.ts';
-import { findCells, normalizeColumnName, splitValues } from '../model/input.ts';
+import { findCells, normalizeColumnName, splitValues, unquote } from '../model/input.ts';
 import type { InputOptions } from '../model/run.ts';
-import { formatBytes, formatCount, MIB } from '../model/units.ts';
+import { formatBytes, formatCount, MIB, plural } from '../model/units.ts';
 import type { ParsedRequest } from '../options/request.ts';
 import { buildInputCheck } from '../output/output-file-checks.ts';
 import type { StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
-import { hasTaskOptions } from '../store/read/tasks.ts';
+import { findFirstPosition, hasTaskOptions, readTasksBetween } from '../store/read/tasks.ts';
+import { AddedValues } from './added-values.ts';
 import { readExperiment } from './resolve-run.ts';
 
 /** The tasks are stored in one transaction, which must not hold up the coordinator for long. */
@@ -75,6 +76,50 @@ export async function readAddedInput(
   // An input that was given up looks like one that has ended.
   signal.throwIfAborted();
   return added.taskOptions.length > 0 ? added : { inputs: added.inputs };
+}
+
+/** Each of a script's values is JSON text. */
+export async function readAddedValues(
+  store: StoreReader,
+  run: StoredRun,
+  values: Input[],
+  { notify, signal }: Context,
+): Promise<InputBatch> {
+  const stored = requireInputOptions(store, run);
+  if (values.length === 0) return { inputs: [] };
+  const added = new AddedValues();
+  try {
+    added.write(values, run.spec.shape, stored);
+    const request = { sources: added.sources, options: { ...added.options, templates: {} } };
+    const batch = await readAddedInput(store, run, request, {
+      notify: (notice) => notify(added.reword(notice)),
+      signal,
+    });
+    if (batch.inputs.length !== Math.ceil(values.length / (stored.maxArgs ?? 1)))
+      throw inputError(
+        `${plural(values.length, 'input')} would be read as ${plural(batch.inputs.length, 'task')}, so none was added`,
+        'A row that repeats the names of the columns is no task, and a lone list of objects is several.',
+      );
+    return { ...batch, inputs: restoreNumbers(store, run, batch.inputs) };
+  } catch (error) {
+    throw added.rewordError(error);
+  } finally {
+    added.remove();
+  }
+}
+
+/** Values are read as text, but a function that got numbers from `--range` must go on getting numbers. */
+function restoreNumbers(store: StoreReader, { id, endPosition, spec: { shape } }: StoredRun, inputs: Input[]): Input[] {
+  const from = findFirstPosition(store, id) ?? endPosition;
+  const [first] = shape.json ? [] : readTasksBetween(store, id, from, Math.min(from + 1, endPosition));
+  const isRange = first ? splitValues(first.input, shape).map((value) => /^-?\d/.test(value)) : [];
+  if (!isRange.includes(true)) return inputs;
+  return inputs.map((input) => {
+    const values = splitValues(input, shape).map((value, at) =>
+      isRange[at] && /^"-?(?:0|[1-9]\d*)(?:\.\d+)?"$/.test(value) ? unquote(value) : value,
+    );
+    return shape.grouped ? `[${values.join()}]` : values.join();
+  });
 }
 
 /** A run of format 1 did not store how its tasks got their own options, nor an index of their keys. */

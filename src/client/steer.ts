@@ -29,7 +29,7 @@ import { findEvent } from '../store/events.ts';
 import { findDatabase, folderOfPool, folderOfRun } from '../store/layout.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { Store } from '../store/store.ts';
-import { readAddedInput } from './added-input.ts';
+import { readAddedInput, readAddedValues } from './added-input.ts';
 import { RemotePool } from './remote-pool.ts';
 
 /** A request is plain data. The options of `set` are those of a run and those that choose sites, side by side. */
@@ -37,6 +37,8 @@ export type SteeringRequest =
   | { kind: 'pause' | 'resume' }
   | { kind: 'set'; options: GivenOptions }
   | { kind: 'add'; sources: SourceRequest[]; options?: GivenOptions }
+  /** Each of a script's values is JSON text on one line. */
+  | { kind: 'add'; values: string[] }
   | { kind: 'redo' | 'cancel'; choice: Choice };
 
 /** These options take free text, which may be secret, so the timeline has only their names. */
@@ -118,6 +120,7 @@ async function resolveSteering(name: string, request: SteeringRequest, context: 
   const store = new ReadOnlyStore(folderOfRun(name));
   try {
     const run = requireRun(store, name);
+    if ('values' in request) return { kind: 'add', batch: await readAddedValues(store, run, request.values, context) };
     if (request.kind === 'add') {
       const options = parseRunOptions(request.options ?? {}, 'add');
       return { kind: 'add', batch: await readAddedInput(store, run, { sources: request.sources, options }, context) };

@@ -113,6 +113,13 @@ export class InputReader {
     return original;
   }
 
+  /** A pool that has grown needs more inputs read ahead to fill its slots. */
+  resize(slots: number): void {
+    if (slots === this.#options.slots) return;
+    this.#options.slots = slots;
+    this.supplied.changed.notify();
+  }
+
   /** Releases the files of the inputs whose results will never be taken. */
   close(): void {
     for (const index of this.#holding.inputs.keys()) this.#release(index);

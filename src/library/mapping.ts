@@ -62,12 +62,20 @@ export class Mapping {
     this.#fail(error, 'interrupted');
   }
 
+  followPoolSize(): void {
+    this.reader.resize(this.#context.pool.slots);
+  }
+
   /** Yields pages of outcomes as they end. Each is made only when it is taken, so that reading ahead follows the script. */
   async *pages(withRecords: boolean): AsyncGenerator<Iterable<MapOutcome>> {
-    const { signal, onProgress } = this.#script;
+    const { signal } = this.#script;
     const onAbort = (): void => this.#fail(signal?.reason, 'cancelled');
     signal?.addEventListener('abort', onAbort);
-    const reporting = onProgress && setInterval(() => this.#reportProgress(), PROGRESS_MS).unref();
+    const reporting = setInterval(() => {
+      // A command may have resized the pool from outside.
+      this.followPoolSize();
+      this.#reportProgress();
+    }, PROGRESS_MS).unref();
     let pages: Pages | undefined;
     this.#context.mappings.add(this);
     try {
@@ -140,10 +148,10 @@ export class Mapping {
   #reportProgress(): void {
     const { onProgress } = this.#script;
     if (!onProgress || !this.#run) return;
-    const { total, done, failed, skipped, activity } = this.#run.progress;
+    const { total, done, failed, skipped, cancelled, activity } = this.#run.progress;
     const { running = 0, waitingFor = null } = activity ?? {};
     try {
-      onProgress({ total: this.reader.length ?? total, done, failed, skipped, running, waitingFor });
+      onProgress({ total: this.reader.length ?? total, done, failed, skipped, cancelled, running, waitingFor });
     } catch (error) {
       this.#fail(error, 'cancelled');
     }

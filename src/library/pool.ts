@@ -1,12 +1,16 @@
 /** A script's pool. It keeps the process alive only while the script is waiting for it. */
+
 import { resolveBroadcast } from '../client/resolve-run.ts';
 import type { ScriptPool } from '../client/script-pool.ts';
+import { resolvePoolSetting } from '../client/steer.ts';
 import { digest } from '../code/function-source.ts';
 import type { Notify } from '../model/context.ts';
 import { DroverError, errorMessage, usageError } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';
 import { decodeValue, findKey, MAX_VALUE_BYTES } from '../model/value.ts';
 import { parseReference } from '../model/value-file.ts';
+import type { GivenOptions } from '../options/parse.ts';
+import type { PoolSteering } from '../server/steering/steering.ts';
 import { acceptInputs, EncodedInput, type Inputs } from './input-reader.ts';
 import { type MapContext, Mapping } from './mapping.ts';
 import { parseScriptOptions, type ScriptOptions, type ScriptRequest } from './options.ts';
@@ -117,6 +121,19 @@ export class LibraryPool {
     return keepAlive(this.#pool.handle.drain(id));
   }
 
+  async set(options: GivenOptions): Promise<void> {
+    await this.#steer(resolvePoolSetting({ ...options }));
+    for (const mapping of this.#context.mappings) mapping.followPoolSize();
+  }
+
+  pause(): Promise<void> {
+    return this.#steer({ kind: 'pause' });
+  }
+
+  resume(): Promise<void> {
+    return this.#steer({ kind: 'resume' });
+  }
+
   close(): Promise<void> {
     this.#closed ??= keepAlive(this.#close());
     return this.#closed;
@@ -133,6 +150,11 @@ export class LibraryPool {
     for (const mapping of this.#context.mappings) mapping.abandon(error);
     this.#context.values.close();
     await this.#pool.close();
+  }
+
+  async #steer(steering: PoolSteering): Promise<void> {
+    this.#checkOpen();
+    for (const notice of (await keepAlive(this.#pool.handle.steer(steering))).notices) this.#context.notify(notice);
   }
 
   #parse(task: unknown, options: ScriptOptions, kind: 'map' | 'broadcast'): ScriptRequest {

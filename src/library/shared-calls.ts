@@ -12,7 +12,9 @@ import type { ScriptRequest } from './options.ts';
 
 const IDLE_MS = 5 * SECOND_MS;
 /** Each of these options is about a run as a whole, so a call that has one needs a run of its own. */
-const WHOLE_RUN_OPTIONS = 'name key shuffle file return halt deadline reduce out output joblog results'.split(' ');
+const WHOLE_RUN_OPTIONS = 'name key shuffle file return halt deadline reduce out output joblog results onEnd'.split(
+  ' ',
+);
 
 interface Waiter {
   resolve(value: unknown): void;

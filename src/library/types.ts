@@ -128,6 +128,7 @@ export interface MapProgress {
   done: number;
   failed: number;
   skipped: number;
+  cancelled: number;
   running: number;
   /** This says why nothing runs, if nothing does. */
   waitingFor: string | null;
@@ -485,8 +486,102 @@ export interface Pool extends AsyncDisposable {
   workers(): Promise<WorkerInfo[]>;
   /** Resolves once the worker has finished the tasks that it had started, and has gone. */
   drain(worker: string | { id: string }): Promise<void>;
+  /** Changes the pool's sites or its size. No running task is stopped for that. */
+  set(options: PoolSettings): Promise<void>;
+  /** Lets the running tasks finish, and starts no more until `resume`. */
+  pause(): Promise<void>;
+  resume(): Promise<void>;
   /** Stops what still runs, and ends the pilots. It may be called twice. */
   close(): Promise<void>;
+}
+
+export type PoolSettings = Omit<PoolOptions, 'name' | 'onNotice'>;
+
+/** These are the options of `drover set`. */
+export interface RunSettings
+  extends PoolSettings,
+    Pick<MapOptions<never>, 'retryDelay' | 'halt' | 'speculate' | 'deadline' | 'estimate' | 'onEnd'> {
+  cpus?: number;
+  memory?: Size | readonly Size[];
+  gpus?: number;
+  priority?: number;
+  site?: string;
+  timeout?: Duration;
+  retries?: number;
+}
+
+export type TaskState = 'done' | 'failed' | 'skipped' | 'cancelled' | 'running' | 'waiting';
+
+/** A task is chosen if it meets every part that is given. An empty list chooses nothing. */
+export interface TaskChoice {
+  /** These are numbers, ranges such as `'7-9'`, ids or keys. */
+  task?: number | string | readonly (number | string)[];
+  /** These are values of the input's columns. The column `input` is the whole line. */
+  where?: Record<string, string | number | boolean>;
+  state?: TaskState | readonly TaskState[];
+  /** This chooses the tasks that failed, or were skipped for that. */
+  failed?: boolean;
+}
+
+/** A file is read as `drover add` reads it. `lines` stands for `--arg-file`. */
+export type AddedFile =
+  | { table: string; section?: string; comment?: string | readonly string[] }
+  | { lines: string; colsep?: string; null?: boolean }
+  | { jsonl: string }
+  | { tasks: string }
+  | { experiment: string };
+
+export interface RunStatus {
+  run: string;
+  state: 'running' | 'paused' | 'done' | 'failed' | 'cancelled' | 'interrupted';
+  tasks: Record<'total' | TaskState, number>;
+  /** A live run in which nothing runs says here what it waits for. */
+  waitingFor: string | null;
+  command: string | null;
+  folder: string;
+  /** A run that was given to a standing pool names it here. */
+  pool: string | null;
+  startedAt: string;
+  updatedAt: string;
+}
+
+/** A running task has the worker and the time so far of its attempt. */
+export interface ListedTask {
+  run: string;
+  task: number;
+  state: TaskState;
+  input: unknown;
+  attempts: number;
+  worker: string | null;
+  startedAt: string | null;
+  seconds: number | null;
+  error: string | null;
+}
+
+export interface Change {
+  message: string;
+  /** This is false if the change has only been stored, and takes effect when the run is resumed. */
+  isLive: boolean;
+}
+
+/** Each method does what the command of the same name does. */
+export interface Run {
+  readonly name: string;
+  status(): Promise<RunStatus>;
+  /** Lists the chosen tasks, or all of them, in input order. */
+  tasks(choice?: TaskChoice): Promise<ListedTask[]>;
+  set(options: RunSettings): Promise<Change>;
+  /** Adds all of the inputs or none. They must be of the same kind as the run's own. */
+  add(inputs: (Inputs<unknown> & object) | AddedFile): Promise<Change>;
+  pause(): Promise<Change>;
+  /** Lets a paused run go on. A run that is not live is started in the background. */
+  resume(): Promise<Change>;
+  /** Runs the chosen tasks again. A run that is not live is started in the background. */
+  redo(choice: TaskChoice): Promise<Change>;
+  /** Cancels the chosen tasks, or with no choice the whole run. */
+  cancel(choice?: TaskChoice): Promise<Change>;
+  /** Resolves when the run is no longer live, however it ended. The signal ends only the wait. */
+  wait(options?: { signal?: AbortSignal }): Promise<RunStatus>;
 }
 
 /** The types are unknown of a function that is named by its file, and of a program that speaks the runner protocol. */

@@ -13,6 +13,7 @@ import { readsStdin } from '../options/request.ts';
 import { jsonLine, named } from '../options/values.ts';
 import { writeOutput } from '../output/run-output.ts';
 import { PagePoller, PROGRESS_MS } from '../server/page-poller.ts';
+import { PoolEnding } from './pool-ending.ts';
 import { parseRpcRequest } from './request.ts';
 import { buildResultPage, emptyResultPage, type PageStyle } from './result-page.ts';
 import type { Params } from './schemas.ts';
@@ -23,7 +24,7 @@ type OpenedRun = SubmittedRun & { poller: PagePoller };
 const NOT_YET_OPEN = {
   name: null,
   ...emptyResultPage(),
-  progress: { total: 0, done: 0, failed: 0, skipped: 0, running: 0, waitingFor: null },
+  progress: { total: 0, done: 0, failed: 0, skipped: 0, cancelled: 0, running: 0, waitingFor: null },
   ending: null,
 };
 
@@ -37,6 +38,8 @@ export class RpcRun {
   readonly #opening: Promise<OpenedRun>;
   #isPolling = false;
   #hasAllInputs = false;
+  #isClosed = false;
+  #ending: Ending | undefined;
 
   constructor(params: Params<'run.submit'>, { pool, notify }: Omit<RunContext, 'signal'>) {
     const { isGraph = false, isExecutor = false, isCompact = false, ...given } = params;
@@ -102,15 +105,17 @@ export class RpcRun {
     try {
       const opened = await withTimeout(this.#opening, PROGRESS_MS);
       if (!opened) return NOT_YET_OPEN;
-      const { run, poller } = opened;
+      const { run, pool, poller } = opened;
       const { page, end } = await poller.next();
       if (end) this.#stopped.abort();
+      this.#ending ??= end?.ending ?? undefined;
       if (end && !end.ending) throw new DroverError('CLOSED', 'the pool has ended');
       const built = await buildResultPage(page, run, this.#style);
-      const { total, done, failed, skipped, activity } = run.progress;
+      const { total, done, failed, skipped, cancelled, activity } = run.progress;
       const { running = 0, waitingFor = null } = activity ?? {};
-      const progress = { total, done, failed, skipped, running, waitingFor };
-      return { name: run.name, ...built, progress, ending: end?.ending ?? null };
+      const progress = { total, done, failed, skipped, cancelled, running, waitingFor };
+      const slots = page.length === 0 && !end ? pool.slots : undefined;
+      return { name: run.name, ...built, progress, slots, ending: end?.ending ?? null };
     } finally {
       this.#isPolling = false;
     }
@@ -121,8 +126,11 @@ export class RpcRun {
     return (await this.#opening).run.withdraw(indexes, { kill });
   }
 
-  async close(kind: 'cancelled' | 'interrupted'): Promise<object> {
+  async close(kind: 'cancelled' | 'interrupted', poolEnding?: PoolEnding): Promise<object> {
     const opened = await this.#stop({ kind }, new DroverError('CLOSED', 'the run has been closed'));
+    if (!this.#isClosed)
+      poolEnding?.addRun(opened?.run.progress, this.#ending?.kind ?? (opened ? kind : 'interrupted'));
+    this.#isClosed = true;
     if (!opened) return { status: null };
     await opened.poller.close();
     const status = await opened.run.close().finally(() => (this.#ownsPool ? opened.pool.close() : undefined));

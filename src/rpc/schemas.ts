@@ -21,6 +21,11 @@ const RunOptions = optionsSchema(entries.map(([key, { help }]) => [key, help]));
 const TaskOptions = optionsSchema(entries.flatMap(([key, { help, perTask }]) => (perTask ? [[key, help]] : [])));
 const SiteOptions = optionsSchema(SITE_OPTION_KEYS.map((key) => [key, 'an option of the sites']));
 
+const SetOptions = optionsSchema([
+  ...entries.map(([key, { help }]): [string, string] => [key, help]),
+  ...SITE_OPTION_KEYS.map((key): [string, string] => [key, 'an option of the sites']),
+]);
+
 const [Text, Flag, Count] = [v.string(), v.optional(v.boolean()), v.number()];
 const Source = v.variant('kind', [
   v.strictObject({ kind: v.literal('values'), values: v.array(Text), linked: Flag }),
@@ -31,6 +36,13 @@ const Choice = v.strictObject({
   tasks: v.optional(v.array(Text), []),
   where: v.optional(v.array(v.strictObject({ column: Text, value: Text })), []),
   states: v.optional(v.array(v.picklist(TASK_STATES)), []),
+});
+/** Here an empty list is refused, so that a list which happens to be empty never stands for every task. */
+const NOT_EMPTY = 'an empty list chooses no task, so leave out the call';
+const StrictChoice = v.strictObject({
+  tasks: v.optional(v.pipe(v.array(Text), v.minLength(1, NOT_EMPTY))),
+  where: Choice.entries.where,
+  states: v.optional(v.pipe(v.array(v.picklist(TASK_STATES)), v.minLength(1, NOT_EMPTY))),
 });
 const REQUEST = {
   command: v.optional(Text),
@@ -71,6 +83,10 @@ const TaskRecord = v.looseObject({
 const TOTALS = { total: Count, done: Count, failed: Count, skipped: Count };
 const NONE = v.strictObject({});
 const RUN = { run: Count };
+const NAME = { name: v.optional(Text) };
+const OnEnd = v.optional(v.strictObject({ command: Text, ...NAME }));
+const Status = v.looseObject({ run: Text, state: Text, tasks: v.looseObject(TOTALS) });
+const Change = v.object({ message: Text, isLive: v.boolean() });
 
 export const METHODS = {
   'rpc.discover': {
@@ -80,12 +96,12 @@ export const METHODS = {
   },
   'pool.open': {
     about: 'Opens a pool that lasts until it is closed or this process ends.',
-    params: v.strictObject({ sites: v.optional(SiteOptions, {}) }),
+    params: v.strictObject({ sites: v.optional(SiteOptions, {}), onEnd: OnEnd }),
     result: OpenedPool,
   },
   'pool.connect': {
     about: "Joins a standing pool, by its name or a client's access file.",
-    params: v.strictObject({ pool: Text, config: v.optional(Text) }),
+    params: v.strictObject({ pool: Text, config: v.optional(Text), onEnd: OnEnd }),
     result: OpenedPool,
   },
   'pool.workers': {
@@ -119,6 +135,13 @@ export const METHODS = {
       }),
     ),
   },
+  'pool.set': {
+    about: "Changes the pool's sites or its size, and gives the slots that it will have.",
+    params: v.strictObject({ sites: SiteOptions }),
+    result: v.object({ slots: Count }),
+  },
+  'pool.pause': { about: 'Lets the running tasks finish, and starts no more.', params: NONE, result: v.null() },
+  'pool.resume': { about: 'Lets a paused pool go on.', params: NONE, result: v.null() },
   'pool.close': { about: 'Interrupts the runs, and closes or leaves the pool.', params: NONE, result: v.null() },
   'values.update': {
     about: "Lets tasks read value files that the client has written to the pool's valuesFolder, and removes others.",
@@ -160,7 +183,8 @@ export const METHODS = {
       started: Indexes,
       output: v.array(v.object({ index: Count, stream: v.picklist(STREAMS), base64: Text })),
       files: v.record(Text, Text),
-      progress: v.object({ ...TOTALS, running: Count, waitingFor: MaybeText }),
+      progress: v.object({ ...TOTALS, cancelled: Count, running: Count, waitingFor: MaybeText }),
+      slots: v.optional(Count),
       ending: v.nullable(v.looseObject({ kind: Text, message: v.optional(Text) })),
     }),
   },
@@ -172,9 +196,67 @@ export const METHODS = {
   'run.close': {
     about: 'Cancels what is left of a run, and frees its name.',
     params: v.strictObject(RUN),
-    result: v.object({ status: v.nullable(v.looseObject({ run: Text, state: Text, tasks: v.looseObject(TOTALS) })) }),
+    result: v.object({ status: v.nullable(Status) }),
+  },
+  'stored.status': { about: 'Says how a stored run stands.', params: v.strictObject(NAME), result: Status },
+  'stored.tasks': {
+    about: "Lists a stored run's chosen tasks, or all of them.",
+    params: v.strictObject({ ...NAME, choice: v.optional(StrictChoice, {}) }),
+    result: v.array(
+      v.looseObject({
+        task: Count,
+        state: v.picklist(TASK_STATES),
+        input: Text,
+        attempts: Count,
+        worker: MaybeText,
+        startedAt: MaybeText,
+        seconds: MaybeCount,
+        error: MaybeText,
+      }),
+    ),
+  },
+  'stored.set': {
+    about: "Changes a stored run's options or its sites.",
+    params: v.strictObject({ ...NAME, options: SetOptions }),
+    result: Change,
+  },
+  'stored.add': {
+    about: 'Adds tasks to a stored run, from values or from sources.',
+    params: v.strictObject({
+      ...NAME,
+      values: v.optional(v.array(Text)),
+      sources: REQUEST.sources,
+      options: REQUEST.options,
+    }),
+    result: Change,
+  },
+  'stored.pause': {
+    about: "Lets a stored run's running tasks finish, and starts no more.",
+    params: v.strictObject(NAME),
+    result: Change,
+  },
+  'stored.resume': {
+    about: 'Lets a paused run go on, or starts one that is not live in the background.',
+    params: v.strictObject(NAME),
+    result: Change,
+  },
+  'stored.redo': {
+    about: 'Runs the chosen tasks again, and starts a run that is not live in the background.',
+    params: v.strictObject({ ...NAME, choice: StrictChoice }),
+    result: Change,
+  },
+  'stored.cancel': {
+    about: 'Cancels the chosen tasks, or with no choice the whole run.',
+    params: v.strictObject({ ...NAME, choice: v.optional(StrictChoice) }),
+    result: Change,
+  },
+  'stored.wait': {
+    about: 'Gives the status once the run is no longer live, or null after timeout seconds.',
+    params: v.strictObject({ ...NAME, timeout: v.optional(v.pipe(Count, v.minValue(0))) }),
+    result: v.nullable(Status),
   },
 };
 
 export type MethodName = keyof typeof METHODS;
 export type Params<Name extends MethodName> = v.InferOutput<(typeof METHODS)[Name]['params']>;
+export type Handlers = { [Name in MethodName]: (params: Params<Name>) => unknown };

@@ -5,22 +5,28 @@ import { createInterface } from 'node:readline';
 import { createInvalidRequestResponse, type JSONRPCServer } from 'json-rpc-2.0';
 import { resolveBroadcast } from '../client/resolve-run.ts';
 import { connectScriptPool, openScriptPool, type ScriptPool } from '../client/script-pool.ts';
+import { resolvePoolSetting } from '../client/steer.ts';
 import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
+import { countSlots } from '../model/site.ts';
+import { sumBy } from '../model/sum.ts';
 import { keepAlive } from '../model/timers.ts';
 import { parseReference } from '../model/value-file.ts';
 import { VERSION } from '../model/version.ts';
 import { parseRequest } from '../options/request.ts';
 import { jsonLine, named } from '../options/values.ts';
 import type { PoolHandle } from '../server/handles.ts';
+import type { PoolSteering } from '../server/steering/steering.ts';
+import { availableCpus } from '../system/limits.ts';
 import { buildNotice, createRpcServer } from '../wire/json-rpc.ts';
+import type { PoolEndingOptions } from './pool-ending.ts';
+import { PoolEnding } from './pool-ending.ts';
 import { parseRpcRequest } from './request.ts';
 import { presentValue, withoutStack } from './result-page.ts';
 import { RpcRun } from './rpc-run.ts';
-import { METHODS, type MethodName, type Params } from './schemas.ts';
+import { type Handlers, METHODS, type Params } from './schemas.ts';
+import { buildStoredHandlers } from './stored-methods.ts';
 import { StoredRpcRun } from './stored-run.ts';
-
-type Handlers = { [Name in MethodName]: (params: Params<Name>) => unknown };
 
 async function describeProtocol(): Promise<object> {
   const { toJsonSchema } = await import('@valibot/to-json-schema');
@@ -45,19 +51,24 @@ class RpcSession {
   readonly #notify: Notify;
   readonly #runs = new Map<number, RpcRun | StoredRpcRun>();
   #pool: Promise<ScriptPool> | undefined;
+  #poolEnding: PoolEnding | undefined;
   #lastRun = 0;
 
   constructor(notify: Notify) {
     this.#notify = notify;
   }
 
-  readonly handlers: Handlers = {
+  readonly handlers: Omit<Handlers, `stored.${string}`> = {
     'rpc.discover': describeProtocol,
-    'pool.open': ({ sites }) => this.#usePool(() => openScriptPool(sites, this.#notify)),
-    'pool.connect': ({ pool, config }) => this.#usePool(() => connectScriptPool(pool, config, this.#notify)),
+    'pool.open': ({ sites, onEnd }) => this.#usePool(() => openScriptPool(sites, this.#notify), onEnd),
+    'pool.connect': ({ pool, config, onEnd }) =>
+      this.#usePool(() => connectScriptPool(pool, config, this.#notify), onEnd),
     'pool.workers': async () => (await this.#requirePool()).workers(),
     'pool.drain': async ({ worker }) => (await this.#requirePool()).drain(worker),
     'pool.broadcast': (params) => this.#broadcast(params),
+    'pool.set': async ({ sites }) => ({ slots: countPlannedSlots(await this.#steer(resolvePoolSetting(sites))) }),
+    'pool.pause': async () => void (await this.#steer({ kind: 'pause' })),
+    'pool.resume': async () => void (await this.#steer({ kind: 'resume' })),
     'pool.close': () => this.close(),
     'values.update': async ({ add, release }) => {
       const { values } = await this.#requirePool();
@@ -73,16 +84,22 @@ class RpcSession {
     'run.results': ({ run }) => this.#findRun(run).results(),
     'run.close': ({ run }) =>
       this.#findRun(run)
-        .close('cancelled')
+        .close('cancelled', this.#poolEnding)
         .finally(() => this.#runs.delete(run)),
   };
 
   async close(): Promise<void> {
-    const [pool, runs] = [this.#pool, [...this.#runs.values()]];
-    this.#pool = undefined;
+    const [pool, ending, runs] = [this.#pool, this.#poolEnding, [...this.#runs.values()]];
+    this.#pool = this.#poolEnding = undefined;
     this.#runs.clear();
-    await Promise.allSettled(runs.map((run) => run.close('interrupted')));
-    await (await pool?.catch(() => undefined))?.close();
+    await Promise.allSettled(runs.map((run) => run.close('interrupted', ending)));
+    await (await pool?.catch(() => undefined))?.close().finally(() => ending?.run(this.#notify));
+  }
+
+  async #steer(steering: PoolSteering): Promise<PoolHandle> {
+    const pool = await this.#requirePool();
+    for (const notice of (await pool.steer(steering)).notices) this.#notify(notice);
+    return pool;
   }
 
   async #broadcast({ scope, input, ...given }: Params<'pool.broadcast'>): Promise<object[]> {
@@ -109,11 +126,15 @@ class RpcSession {
     return { run: this.#lastRun };
   }
 
-  async #usePool(open: () => Promise<ScriptPool>): Promise<{ slots: number; valuesFolder: string }> {
+  async #usePool(
+    open: () => Promise<ScriptPool>,
+    onEnd?: PoolEndingOptions,
+  ): Promise<{ slots: number; valuesFolder: string }> {
     if (this.#pool) throw usageError('a pool is open already', 'Close it first, or start another "drover rpc".');
     this.#pool = open();
     try {
       const { slots, values } = (await this.#pool).handle;
+      this.#poolEnding = onEnd && new PoolEnding(onEnd);
       return { slots, valuesFolder: values.folder };
     } catch (error) {
       this.#pool = undefined;
@@ -139,6 +160,11 @@ class RpcSession {
   }
 }
 
+/** A pool's `slots` would still count the workers that are about to go. The sites of a remote pool are not known. */
+function countPlannedSlots({ sites, slots }: PoolHandle): number {
+  return sumBy(sites, (site) => site.workers * site.nodes * countSlots(site.slots, availableCpus())) || slots;
+}
+
 /** The library would answer a batch of one with a bare response, and throw on a batch that has null in it. */
 async function respond(server: JSONRPCServer, line: string): Promise<unknown> {
   try {
@@ -154,10 +180,12 @@ async function respond(server: JSONRPCServer, line: string): Promise<unknown> {
 export async function serveStdio(writeLine: (text: string) => Promise<void>, signal: AbortSignal): Promise<void> {
   // A client that reads no more has gone, and the end of stdin tells of that.
   const send = (message: unknown): Promise<void> => writeLine(JSON.stringify(message)).catch(() => {});
-  const session = new RpcSession((message) => void send(buildNotice(message)));
+  const notify: Notify = (message) => void send(buildNotice(message));
+  const [session, left] = [new RpcSession(notify), new AbortController()];
+  const handlers: Handlers = { ...session.handlers, ...buildStoredHandlers(notify, left.signal) };
   const methods = Object.entries(METHODS).map(([name, { params }]) => [
     name,
-    { params, run: Reflect.get(session.handlers, name) },
+    { params, run: Reflect.get(handlers, name) },
   ]);
   const server = createRpcServer(Object.fromEntries(methods));
   const pending = new Set<Promise<void>>();
@@ -169,6 +197,7 @@ export async function serveStdio(writeLine: (text: string) => Promise<void>, sig
     });
     pending.add(responding);
   }
+  left.abort();
   // With stdin closed, nothing else holds the process. A run that is still being submitted is closed by the second call.
   await keepAlive(session.close().finally(() => Promise.all(pending)));
   await keepAlive(session.close());

@@ -177,3 +177,27 @@ test('run.results is answered before the first input has come', async ({ box }) 
   const { error } = await request('run.submit', { command: 'echo', options: { retrys: 1 } });
   expect(error.message).toContain('did you mean "retries"?');
 });
+
+test('a stored run is steered by its name, and an empty list of tasks is refused', async ({ box }) => {
+  await box.out(`drover run --name r --detach -j 1 '${gate()}; echo {}' ::: a b`);
+  const { child, request, call } = connect(box);
+  expect(await call('stored.pause', {})).toEqual({ message: 'paused', isLive: true });
+  await call('stored.set', { name: 'r', options: { slots: 2, retries: 1 } });
+  await call('stored.add', { values: ['"c"', '4'] });
+  await call('stored.add', { sources: [{ kind: 'values', values: ['e'] }] });
+  for (const choice of [{}, { tasks: [] }, { tasks: [], states: ['waiting'] }])
+    for (const method of ['stored.cancel', 'stored.redo'])
+      expect((await request(method, { choice })).error.message).toMatch(/which tasks|empty list/);
+  expect((await request('stored.add', { sources: [{ kind: 'lines', path: '-' }] })).error.message).toMatch(/stdin/);
+  await call('stored.cancel', { choice: { tasks: ['3'] } });
+  expect(await call('stored.tasks', { choice: { states: ['cancelled'] } })).toMatchObject([{ task: 3, input: '"c"' }]);
+  expect(await call('stored.wait', { timeout: 0 })).toBeNull();
+  await call('stored.resume', {});
+  box.write('go');
+  expect((await call('stored.wait', {})).tasks).toMatchObject({ total: 5, done: 4, cancelled: 1 });
+  await call('stored.redo', { choice: { tasks: ['3'] } });
+  await call('stored.wait', {});
+  expect((await call('stored.status', {})).state).toBe('done');
+  child.stdin.end();
+  expect((await child.ended).status).toBe(0);
+});

@@ -1,5 +1,5 @@
 // Compiled, never run. Each `same` holds only if its two types are exactly equal.
-import { defineTask, openPool, shell, type TaskContext, type TaskRecord } from 'drover';
+import { type Change, defineTask, getRun, openPool, shell, type TaskContext, type TaskRecord } from 'drover';
 
 type Equal<A, B> = (<T>(value: T) => T extends A ? 1 : 2) extends <T>(value: T) => T extends B ? 1 : 2 ? true : false;
 declare const same: <Expected>() => <Actual>(
@@ -71,3 +71,20 @@ await pool.map(fit, [{ x: pool.put('one') }], { setupArgs });
 await pool.call((x: number) => x, table);
 // @ts-expect-error A handle is not its value.
 table.get('a');
+
+await pool.set({ workers: 8, walltime: '2h' });
+// @ts-expect-error That is an option of a map.
+await pool.set({ retries: 1 });
+const run = await getRun('sweep');
+same<Change>()(await run.set({ workers: 8, retries: 2, timeout: '1h' }));
+same<Change>()(await run.add([{ sample: 'S3' }]));
+same<Change>()(await run.add({ table: 'more.csv' }));
+same<Change>()(await run.cancel({ task: [3, 'S3'], where: { n: 1 }, state: 'waiting' }));
+same<number>()((await run.wait()).tasks.cancelled);
+same<number[]>()((await run.tasks({ failed: true })).map(({ task }) => task));
+// @ts-expect-error One input goes in an array.
+await run.add('late.log');
+// @ts-expect-error There is no such state.
+await run.tasks({ state: 'lost' });
+// @ts-expect-error It must be told which tasks.
+await run.redo();

@@ -1,0 +1,52 @@
+/** Starts a stored run again in a process of its own, which outlasts the caller. */
+
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { dirname, join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import type { Choice } from '../model/choice.ts';
+import type { Notify } from '../model/context.ts';
+import { DroverError, usageError } from '../model/errors.ts';
+import { sumBy } from '../model/sum.ts';
+import { KIB } from '../model/units.ts';
+import { peekStoredRun } from '../results/status.ts';
+import { Chain } from '../store/chain.ts';
+import { folderOfRun, runsFolder } from '../store/layout.ts';
+
+const USAGE_EXIT = 2;
+/** A command line may have twice as much on macOS, and more on Linux. Each argument also costs its pointer. */
+const MAX_ARGUMENT_BYTES = 512 * KIB;
+const POINTER_BYTES = 8;
+
+/** Finds the chain that gave up its nodes when the run was paused. Resuming the run starts that chain again. */
+export function findPausedChain(name: string): Chain | undefined {
+  const chain = Chain.findLatest(folderOfRun(name));
+  return chain?.ending?.isPaused && peekStoredRun(name)?.spec.isPaused ? chain : undefined;
+}
+
+/** Does what `drover resume --detach` does, or with a choice `drover redo --detach`. It resolves once the run has started. */
+export async function resumeInBackground(name: string, redo: Choice | undefined, notify: Notify): Promise<void> {
+  const words = [
+    ...(redo ? ['redo', ...formatChoice(redo)] : ['resume']),
+    ...(findPausedChain(name) ? [] : ['--detach']),
+  ];
+  if (sumBy(words, (word) => Buffer.byteLength(word) + POINTER_BYTES) > MAX_ARGUMENT_BYTES)
+    throw usageError('these are too many tasks to name one by one', 'Choose them by ranges, a column or their state.');
+  const child = spawn(process.execPath, [join(import.meta.dirname, 'drover.cjs'), ...words, '--', name], {
+    // The caller may have its home from a file of settings that the command would not read.
+    env: { ...process.env, DROVER_HOME: dirname(runsFolder()) },
+    stdio: ['ignore', 'ignore', 'pipe'],
+  });
+  const [stderr, [code]] = await Promise.all([text(child.stderr), once(child, 'close')]);
+  const said = stderr.replace(/^drover: /gm, '').trim();
+  if (code !== 0) throw new DroverError(code === USAGE_EXIT ? 'USAGE' : 'SITE', said || `run ${name} did not start`);
+  if (said) notify(said);
+}
+
+function formatChoice({ tasks, where, states }: Choice): string[] {
+  return [
+    ...tasks.map((task) => `--task=${task}`),
+    ...where.map(({ column, value }) => `--where=${column}=${value}`),
+    ...states.map((state) => `--state=${state}`),
+  ];
+}
