@@ -125,6 +125,8 @@ class TaskOptions(TypedDict, total=False):
     """A conda-pack archive, which each worker unpacks once and makes its calls in."""
     cache_size: int | str
     """The bound on each runner's cache (default 512M)."""
+    on_end: str
+    """Run this when the run ends, with its summary on stdin."""
 
 
 # One task can have these options of its own. The others are the same for all the tasks of a run.

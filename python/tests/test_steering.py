@@ -81,16 +81,19 @@ def test_a_dataframe_gives_the_tasks_that_its_csv_gives():
 def test_a_pool_that_grows_makes_more_calls_at_once(opened, size):
     with drover.Pool(1, **opened) as pool:
         records = []
-        taking = threading.Thread(target=lambda: records.extend(pool.stream(hold, "abcd")))
+        taking = threading.Thread(target=lambda: records.extend(pool.stream(hold, "abcde")))
         taking.start()
         until_started("a")
         pool.set(**size)
-        for name in "abcd":
+        # A worker that is being replaced counts towards the size until its call has ended.
+        if opened:
+            release("a")
+        for name in "bcde" if opened else "abcd":
             until_started(name)
-        for name in "abcd":
+        for name in "abcde":
             release(name)
         taking.join()
-    assert ([record.state for record in records], pool._max_workers) == (4 * ["done"], 4)
+    assert ([record.state for record in records], pool._max_workers) == (5 * ["done"], 4)
 
 
 @pytest.mark.parametrize("opened", [{}, {"slots": 3}])
@@ -114,7 +117,7 @@ def test_a_paused_pool_starts_no_call_until_it_is_resumed_or_shut_down():
         pool.submit(int).result()
         pool.pause()
         first = pool.submit(note, "first")
-        until(lambda: "pause" in (drover.get_run("job").status().waiting_for or ""))
+        until(lambda: "resumed" in (drover.get_run("job").status().waiting_for or ""))
         assert take_notes() == []
         pool.resume()
         first.result()

@@ -143,11 +143,11 @@ test('a script pauses and resizes its own pool, under a map that reads its input
     await pool.pause();
     let waitingFor;
     const mapped = pool.map(shell(${HELD}), range(6).values(), { onProgress: (progress) => ({ waitingFor } = progress) });
-    await until(() => /pause/.test(waitingFor));
+    await until(() => /resumed/.test(waitingFor));
     const whilePaused = count();
     await pool.resume();
     await until(() => count() === 1);
-    await pool.set({ workers: 2, slots: 3 });
+    await pool.set({ slots: 6 });
     await until(() => count() === 6);
     fs.writeFileSync('go', '');
     return [whilePaused, (await mapped).length, await failure(pool.set({ retries: 1 }))];`;
