@@ -66,9 +66,12 @@ class RpcSession {
     'pool.workers': async () => (await this.#requirePool()).workers(),
     'pool.drain': async ({ worker }) => (await this.#requirePool()).drain(worker),
     'pool.broadcast': (params) => this.#broadcast(params),
-    'pool.set': async ({ sites }) => ({ slots: countPlannedSlots(await this.#steer(resolvePoolSetting(sites))) }),
-    'pool.pause': async () => void (await this.#steer({ kind: 'pause' })),
-    'pool.resume': async () => void (await this.#steer({ kind: 'resume' })),
+    'pool.set': async ({ sites }) => {
+      await this.#steer(resolvePoolSetting(sites));
+      return { slots: countPlannedSlots(await this.#requirePool()) };
+    },
+    'pool.pause': () => this.#steer({ kind: 'pause' }),
+    'pool.resume': () => this.#steer({ kind: 'resume' }),
     'pool.close': () => this.close(),
     'values.update': async ({ add, release }) => {
       const { values } = await this.#requirePool();
@@ -93,13 +96,16 @@ class RpcSession {
     this.#pool = this.#poolEnding = undefined;
     this.#runs.clear();
     await Promise.allSettled(runs.map((run) => run.close('interrupted', ending)));
-    await (await pool?.catch(() => undefined))?.close().finally(() => ending?.run(this.#notify));
+    try {
+      await (await pool?.catch(() => undefined))?.close();
+    } finally {
+      await ending?.run(this.#notify);
+    }
   }
 
-  async #steer(steering: PoolSteering): Promise<PoolHandle> {
+  async #steer(steering: PoolSteering): Promise<void> {
     const pool = await this.#requirePool();
     for (const notice of (await pool.steer(steering)).notices) this.#notify(notice);
-    return pool;
   }
 
   async #broadcast({ scope, input, ...given }: Params<'pool.broadcast'>): Promise<object[]> {

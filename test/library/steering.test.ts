@@ -111,7 +111,12 @@ test.for([
   box.write('more.csv', `${CSV}" a ""b"",\n;c",2\n#x,\n`);
   box.write('first.jsonl', '{"id":"a","command":"echo a"}\n');
   box.write('more.jsonl', '{"id":"b","command":"echo b"}\n');
-  await box.out(`drover run --name typed ${line} && drover add typed ${words} && drover run --name scripted ${line}`);
+  for (const typed of [
+    ['run --name typed', line],
+    ['add typed', words],
+    ['run --name scripted', line],
+  ])
+    await box.out(`drover ${typed.flat().map(String).join(' ')}`);
   expect(await withRun(box, `return run.add(${JSON.stringify(values)});`)).toMatchObject({ isLive: false });
   const inputs = async (name) => (await tasks(box, name)).map(({ input }) => input);
   expect(await inputs('scripted')).toEqual(await inputs('typed'));
