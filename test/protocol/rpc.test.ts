@@ -3,12 +3,17 @@ import { existsSync, readdirSync } from 'node:fs';
 import * as v from 'valibot';
 import { expect } from 'vitest';
 import { METHODS } from '../../src/rpc/schemas.ts';
-import { gate, lines, ROOT, test, until } from '../support/box.ts';
+import { gate, ROOT, test, until } from '../support/box.ts';
 
 /** Every result is checked against the schema that `rpc.discover` publishes. */
 function connect(box, flags = '') {
   const child = box.start(`exec drover rpc ${flags}`);
-  const messages = () => lines(child.sofar().stdout.replace(/[^\n]*$/, '')).map((line) => JSON.parse(line));
+  const messages = () =>
+    child
+      .sofar()
+      .stdout.split('\n')
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
   let lastId = 0;
   const request = (method, params) => {
     const id = ++lastId;
