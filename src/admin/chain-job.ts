@@ -161,6 +161,7 @@ export class ChainJob {
         store,
         id,
         `job ${this.#chain.number} ${this.#number}`,
+        'coordinatorStart',
         `its coordinator started in job ${this.#job} on ${hostname()}`,
       );
       const definition: RunDefinition = { ...JSON.parse(text), spec };

@@ -64,6 +64,7 @@ class Background {
   /** Messages are logged in this folder, once there is one. */
   #folder: string | undefined;
   #announced = false;
+  #hasEnded = false;
 
   say(message: string): void {
     if (this.#folder !== undefined) appendToLog(this.#folder, message);
@@ -78,7 +79,7 @@ class Background {
     const { name } = submitted.run;
     this.#folder = folderOfRun(name);
     void this.#announceWhenSettled(submitted);
-    const status = await following;
+    const status = await following.finally(() => (this.#hasEnded = true));
     // A run that ends at once with failed tasks has still started well.
     if (status <= 1) this.announce(name);
     return status;
@@ -95,11 +96,13 @@ class Background {
     // A standing pool has settled already.
     if (!(pool instanceof PoolServer)) return this.announce(run.name);
     const untilMs = performance.now() + SETTLING_MS;
-    const isStarting = ({ activity, inputOpen } = run.progress): boolean =>
-      activity !== undefined && (inputOpen || !pool.hasSubmittedPilot);
-    do await sleep(20);
-    while (performance.now() < untilMs && isStarting());
-    if (run.progress.activity) this.announce(run.name);
+    // A run has no activity before the scheduler's first turn, nor after its own end.
+    const isSettled = ({ activity, inputOpen } = run.progress): boolean =>
+      activity !== undefined && (performance.now() >= untilMs || (!inputOpen && pool.hasSubmittedPilot));
+    while (!this.#hasEnded) {
+      await sleep(20);
+      if (isSettled()) return this.announce(run.name);
+    }
   }
 
   #send(message: v.InferOutput<typeof ToForeground>): void {

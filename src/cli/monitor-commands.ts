@@ -10,6 +10,7 @@ import { Command, type CommandUnknownOpts, Option } from '@commander-js/extra-ty
 import { errorMessage, usageError } from '../model/errors.ts';
 import { keepAlive } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
+import { isAttended } from '../model/views.ts';
 import { buildReport } from '../monitor/report.ts';
 import { RunMonitor } from '../monitor/run-monitor.ts';
 import { findLatestRunName, resolveRunName } from '../results/run-names.ts';
@@ -102,7 +103,7 @@ export function reportCommand(cli: CliContext): CommandUnknownOpts {
         const snapshot = await buildReport(monitor, watch ? 2 * REWRITE_MS : null);
         if (isStream) return cli.terminal.print(buildHtml(snapshot).trimEnd());
         await writeReportFile(file, buildHtml(snapshot));
-        isLive = Boolean(watch && snapshot.overview.status.coordinator);
+        isLive = Boolean(watch && isAttended(snapshot.overview.status));
         if (isLive) await sleep(Math.max(REWRITE_MS, 20 * (performance.now() - sinceMs)), undefined, cli.context);
       }
       return cli.print(json, { run: monitor.name, file }, file);

@@ -1,4 +1,5 @@
 /** What can be done to a run from the page. Each does what its command does, and gives what the user should be told. */
+
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { cancelRun } from '../admin/cancel.ts';
@@ -11,10 +12,8 @@ import { withTimeout } from '../model/timers.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import { toSentence } from '../monitor/explanation.ts';
 import type { RunMonitor } from '../monitor/run-monitor.ts';
-import { peekStoredRun, readRunStatus } from '../results/status.ts';
+import { findPausedChain, readRunStatus } from '../results/status.ts';
 import type { SteeringReply } from '../server/steering/steering.ts';
-import { Chain } from '../store/chain.ts';
-import { folderOfRun } from '../store/layout.ts';
 
 /** Linux takes no argument of over 128 KiB. */
 const TASKS_PER_ARGUMENT = 10_000;
@@ -85,8 +84,8 @@ async function steerOrStart(run: string, request: SteeringRequest, words: string
   if (reply)
     return `${describeReply(reply)}${reply.isLive ? '' : ' The run has stopped meanwhile, and must be resumed.'}`;
   // A chain that was ended for a pause starts again by itself, and --detach would bring the run to this host.
-  const returnsToChain = Chain.findLatest(folderOfRun(run))?.ending?.isPaused && peekStoredRun(run)?.spec.isPaused;
-  const args = [process.argv[1] ?? '', ...words, ...(returnsToChain ? [] : ['--detach']), '--', run];
+
+  const args = [process.argv[1] ?? '', ...words, ...(findPausedChain(run) ? [] : ['--detach']), '--', run];
   try {
     await promisify(execFile)(process.execPath, args, { maxBuffer: Infinity });
     return undefined;

@@ -186,7 +186,8 @@ function ensureWorker(statistics: RunStatistics, { worker, site }: CountedAttemp
 function addToWorker(statistics: RunStatistics, ended: CountedAttempt, endMs: number): void {
   const { verdict, seconds, weight } = ended;
   const sums = ensureWorker(statistics, ended);
-  const isLost = verdict === 'lost' || verdict === 'superseded' || (verdict === 'interrupted' && !ended.checkpointed);
+  const isLost =
+    verdict === 'interrupted' ? !ended.checkpointed : ['lost', 'superseded', 'cancelled'].includes(verdict);
   if (verdict === 'done') sums.done++;
   else if (verdict === 'failed') sums.failed++;
   if (isLost) sums.lostSeconds += seconds * weight;
@@ -209,7 +210,9 @@ export function addFailure(statistics: RunStatistics, task: number, kind: Failur
   }
   group.count++;
   if (group.count <= MAX_EXAMPLES) group.tasks.push(task);
-  statistics.recentFailures = [{ task, message: kind.message, atMs }, ...recentFailures].slice(0, MAX_EXAMPLES);
+  statistics.recentFailures = [{ task, message: kind.message, atMs }, ...recentFailures]
+    .toSorted((a, b) => b.atMs - a.atMs)
+    .slice(0, MAX_EXAMPLES);
 }
 
 export interface FailureKind {

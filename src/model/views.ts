@@ -52,6 +52,7 @@ export interface RunStatus {
 
 /** An event is a change that the user has made to a run, or a step of the run's own, such as a handover. */
 export interface RunEvent {
+  kind: 'set' | 'add' | 'pause' | 'resume' | 'redo' | 'cancel' | 'coordinatorStart' | 'onEnd';
   atMs: number;
   message: string;
 }

@@ -30,7 +30,7 @@ function explainStop(status: RunStatus): string[] {
     (state === 'cancelled' && status.open === 0)
   )
     return [];
-  const cause = (state === 'paused' ? undefined : findStopCause(status)) ?? `it was ${state}`;
+  const cause = findStopCause(status) ?? `it was ${state}`;
   return [
     toSentence(`nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`),
     ...nextSteps(status, (command) => `"${command}".`),

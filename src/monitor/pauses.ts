@@ -14,10 +14,9 @@ export type Pause = [fromMs: number, toMs: number];
 export function readPauses({ store, run }: Observation): Pause[] {
   const pauses: Pause[] = [];
   let fromMs: number | undefined;
-  for (const { atMs, message } of readEvents(store, run.id, MAX_EVENTS)) {
-    const isHandover = fromMs !== undefined && message.startsWith('its coordinator started');
-    if (isHandover || /^(?:its pool: )?paused$/.test(message)) fromMs = atMs;
-    if (fromMs === undefined || !/^(?:its pool: )?resumed$/.test(message)) continue;
+  for (const { kind, atMs } of readEvents(store, run.id, MAX_EVENTS)) {
+    if (kind === 'pause' || (kind === 'coordinatorStart' && fromMs !== undefined)) fromMs = atMs;
+    if (fromMs === undefined || kind !== 'resume') continue;
     pauses.push([fromMs, atMs]);
     fromMs = undefined;
   }

@@ -6,7 +6,7 @@ import { isUnderWay } from '../model/views.ts';
 
 export function findStopCause(status: RunStatus): string | undefined {
   const { state, ending } = status;
-  if (isUnderWay(status) || state === 'done') return undefined;
+  if (isUnderWay(status) || state === 'done' || state === 'paused') return undefined;
   if (ending === null && state === 'interrupted') return 'its coordinator was killed or could not go on';
   return ending?.message;
 }

@@ -22,7 +22,7 @@ export async function runOnEnd(store: Store, status: RunStatus, notify: Notify):
   // Continuing a finished run that has nothing to do is no new ending.
   const key = `on-end ${status.state} ${store.lastAttemptRow} ${ending?.kind === 'finished' ? total : updatedAtMs}`;
   if (findEvent(store, id, key)) return;
-  saveEvent(store, id, key, spell`it ended as ${status.state}, and --on-end was run`);
+  saveEvent(store, id, key, 'onEnd', spell`it ended as ${status.state}, and --on-end was run`);
   await store.syncLog();
 
   const env = {
@@ -37,7 +37,7 @@ export async function runOnEnd(store: Store, status: RunStatus, notify: Notify):
   const failure = await execute(spec.onEnd, spec.folder, env, summary, notify);
   if (failure === undefined) return;
   notify(spell`--on-end failed: ${failure}`);
-  saveEvent(store, id, `${key} failed`, spell`--on-end failed: ${failure}`);
+  saveEvent(store, id, `${key} failed`, 'onEnd', spell`--on-end failed: ${failure}`);
 }
 
 /** Gives the reason if the command fails. What it prints becomes notices, since stdout holds only results. */

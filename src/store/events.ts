@@ -9,7 +9,7 @@ import { selectRows } from './read/store-reader.ts';
 
 /** The events of a pool itself are stored under this id, which no run has. */
 export const POOL_EVENTS: RunId = 0;
-const EVENT = { atMs: column('at'), message: column<string>('message') };
+const EVENT = { kind: column<RunEvent['kind']>('kind'), atMs: column('at'), message: column<string>('message') };
 
 export function findEvent(store: StoreReader, run: RunId, key: string): RunEvent | undefined {
   return selectRows(store, EVENT, 'FROM events WHERE run = ? AND key = ?', run, key)[0];
@@ -20,7 +20,13 @@ export function readEvents(store: StoreReader, run: RunId, most: number): RunEve
   return selectRows(store, EVENT, 'FROM events WHERE run = ? ORDER BY id DESC LIMIT ?', run, most).toReversed();
 }
 
-export function saveEvent({ transaction }: StoreEngine, run: RunId, key: string, message: string): void {
-  const sql = 'INSERT OR IGNORE INTO events (run, key, at, message) VALUES (?, ?, ?, ?)';
-  transaction((database) => database.run(sql, run, key, Date.now(), message.toWellFormed()));
+export function saveEvent(
+  { transaction }: StoreEngine,
+  run: RunId,
+  key: string,
+  kind: RunEvent['kind'],
+  message: string,
+): void {
+  const sql = 'INSERT OR IGNORE INTO events (run, key, kind, at, message) VALUES (?, ?, ?, ?, ?)';
+  transaction((database) => database.run(sql, run, key, kind, Date.now(), message.toWellFormed()));
 }

@@ -66,9 +66,11 @@ export async function steerLivePool(
     const own = runs.filter(({ run }) => !run.policy.isAuxiliary).map(({ live }) => live);
     if (change) for (const { options } of own) checkSchedulable(turn.state, change.sites, options.spec);
     const write = (): Event[] => {
-      saveEvent(store, POOL_EVENTS, key, message);
+      saveEvent(store, POOL_EVENTS, key, steering.kind, message);
       for (const live of own)
-        live.withStore(() => saveEvent(live.options.store, live.options.writer.id, key, `its pool: ${message}`));
+        live.withStore(() =>
+          saveEvent(live.options.store, live.options.writer.id, key, steering.kind, `its pool: ${message}`),
+        );
       return [change ? writeSiteChange(pool, change) : { kind: 'poolPaused', isPaused: steering.kind === 'pause' }];
     };
     return { store, write };
@@ -116,7 +118,7 @@ export async function steerLiveRun(
     planned = amendment;
     const write = (): Event[] => {
       amendment.write?.();
-      saveEvent(store, writer.id, key, amendment.message);
+      saveEvent(store, writer.id, key, steering.kind, amendment.message);
       return [...(change ? [writeSiteChange(pool, change)] : []), ...followAmendment(coordinator, run, amendment)];
     };
     return amendment.write && { store, write };

@@ -51,7 +51,7 @@ export async function steerStoredRun(
     writer.keepStatistics(store, false);
     write();
     if (change) saveSitesAndRetireStalePilots(store, change.where);
-    saveEvent(store, run.id, key, message);
+    saveEvent(store, run.id, key, steering.kind, message);
   });
   return { message, notices, isLive };
 }
@@ -63,7 +63,7 @@ export async function steerStoredPool(store: Store, { where, summary }: Setting,
   const change = await planSiteChange(store, where, '.', false, (notice) => notices.push(notice));
   store.transaction(() => {
     saveSitesAndRetireStalePilots(store, change.where);
-    saveEvent(store, POOL_EVENTS, key, message);
+    saveEvent(store, POOL_EVENTS, key, 'set', message);
   });
   return { message, notices, isLive: false };
 }

@@ -37,7 +37,7 @@ CREATE TABLE ${place}.value_files (
 CREATE INDEX ${place}.value_files_by_id ON value_files (id);
 
 -- The changes that the user has made, and steps of the run's own. key keeps one from being made twice. A pool's have run 0.
-CREATE TABLE ${place}.events (id INTEGER PRIMARY KEY, run INTEGER NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL, message TEXT NOT NULL, UNIQUE (run, key));
+CREATE TABLE ${place}.events (id INTEGER PRIMARY KEY, run INTEGER NOT NULL, key TEXT NOT NULL, kind TEXT NOT NULL, at INTEGER NOT NULL, message TEXT NOT NULL, UNIQUE (run, key));
 
 -- The tasks that came from "drover add", which stay in the run although its line does not list them.
 CREATE TABLE ${place}.added_tasks (run INTEGER, task INTEGER, PRIMARY KEY (run, task)) WITHOUT ROWID;
