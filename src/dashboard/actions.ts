@@ -3,6 +3,7 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { cancelRun } from '../admin/cancel.ts';
+import { findPausedChain } from '../client/background-resume.ts';
 import { RemotePool } from '../client/remote-pool.ts';
 import { type SteeringRequest, steerIfLive, steerPool, steerRun } from '../client/steer.ts';
 import type { Choice } from '../model/choice.ts';
@@ -12,7 +13,7 @@ import { withTimeout } from '../model/timers.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import { toSentence } from '../monitor/explanation.ts';
 import type { RunMonitor } from '../monitor/run-monitor.ts';
-import { findPausedChain, readRunStatus } from '../results/status.ts';
+import { readRunStatus } from '../results/status.ts';
 import type { SteeringReply } from '../server/steering/steering.ts';
 
 /** Linux takes no argument of over 128 KiB. */

@@ -1,4 +1,5 @@
 // Limits on open files and on processes cost slots, or stop the run, and never fail a task.
+import { execFileSync } from 'node:child_process';
 import { expect, onTestFinished, vi } from 'vitest';
 import { Throttle } from '../../src/worker/resources/throttle.ts';
 import { byNumber, gate, lines, numbers, ROOT, test, until } from '../support/box.ts';
@@ -12,6 +13,9 @@ const oneNotice = (limit) =>
     new RegExp(`^drover: worker local-1 uses only \\d+ slots?, because of the limit of ${limit}\\n$`),
   );
 const sorted = ({ stdout, ...rest }) => ({ ...rest, printed: lines(stdout).toSorted(byNumber) });
+
+/** The `python3` on the PATH may be a script, such as pyenv's, which prints its own complaints when it cannot fork. */
+const PYTHON = execFileSync('python3', ['-c', 'import sys; print(sys.executable)'], { encoding: 'utf8' }).trim();
 
 let users = 0;
 
@@ -129,7 +133,7 @@ try:
 except RuntimeError: time.sleep(0.3); os._exit(139)
 time.sleep(0.5); os._exit(0)`,
   );
-  expect((await box.sh(`${asUser(box, 100)} drover run -j6 --range 1-6 python3 mute.py`)).status).toBe(0);
+  expect((await box.sh(`${asUser(box, 100)} drover run -j6 --range 1-6 ${PYTHON} mute.py`)).status).toBe(0);
   expect((await box.sh(`${asUser(box, 100)} drover run -j128 --range 1-20 'echo {} >> ran; false'`)).status).toBe(1);
   expect(box.lines('ran')).toHaveLength(20);
 });
@@ -160,8 +164,8 @@ done.set()`,
     "import os, time\nopen('began', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\ntime.sleep(0.02)",
   );
   const user = asUser(box, 79);
-  const eater = box.start(`exec ${user} python3 eat.py`);
-  const run = box.start(`exec ${user} drover run -j2 --range 1-30 python3 task.py`);
+  const eater = box.start(`exec ${user} ${PYTHON} eat.py`);
+  const run = box.start(`exec ${user} drover run -j2 --range 1-30 ${PYTHON} task.py`);
   await Promise.race([until(() => run.sofar().stderr.includes('uses only')), run.ended]);
   box.write('enough');
   await eater.ended;
