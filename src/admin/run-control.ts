@@ -1,6 +1,6 @@
 /** What a script can do to any stored run, live or not. The library and the client protocol share it. */
 
-import { resumeInBackground } from '../client/background-resume.ts';
+import { formatRedoCommand, resumeInBackground } from '../client/background-resume.ts';
 import { type SteeringRequest, steerIfLive, steerRun } from '../client/steer.ts';
 import type { Choice } from '../model/choice.ts';
 import { isEveryTask } from '../model/choice.ts';
@@ -37,7 +37,7 @@ export async function continueRun(name: string, redo: Choice | undefined, contex
     throw usageError('redo needs to be told which tasks', 'Choose them with task, where, failed or state.');
   const reply = await steerIfLive(name, redo ? { kind: 'redo', choice: redo } : { kind: 'resume' }, context);
   if (reply) return { message: reply.message, isLive: reply.isLive };
-  await resumeInBackground(name, redo, context.notify);
+  await resumeInBackground(name, redo ? formatRedoCommand(redo) : ['resume'], context.notify);
   return { message: 'started in the background', isLive: true };
 }
 

@@ -14,8 +14,8 @@ import { Chain } from '../store/chain.ts';
 import { folderOfRun, runsFolder } from '../store/layout.ts';
 
 const USAGE_EXIT = 2;
-/** A command line may have twice as much on macOS, and more on Linux. Each argument also costs its pointer. */
-const MAX_ARGUMENT_BYTES = 512 * KIB;
+/** A command line may have 1 MiB on macOS, and more on Linux, with its environment. Each argument also costs its pointer. */
+const MAX_ARGUMENT_BYTES = 768 * KIB;
 const POINTER_BYTES = 8;
 
 /** Finds the chain that gave up its nodes when the run was paused. Resuming the run starts that chain again. */
@@ -24,12 +24,9 @@ export function findPausedChain(name: string): Chain | undefined {
   return chain?.ending?.isPaused && peekStoredRun(name)?.spec.isPaused ? chain : undefined;
 }
 
-/** Does what `drover resume --detach` does, or with a choice `drover redo --detach`. It resolves once the run has started. */
-export async function resumeInBackground(name: string, redo: Choice | undefined, notify: Notify): Promise<void> {
-  const words = [
-    ...(redo ? ['redo', ...formatChoice(redo)] : ['resume']),
-    ...(findPausedChain(name) ? [] : ['--detach']),
-  ];
+/** The command is `resume` or `redo`, with its flags. This resolves once the run has started. */
+export async function resumeInBackground(name: string, command: string[], notify: Notify): Promise<void> {
+  const words = [...command, ...(findPausedChain(name) ? [] : ['--detach'])];
   if (sumBy(words, (word) => Buffer.byteLength(word) + POINTER_BYTES) > MAX_ARGUMENT_BYTES)
     throw usageError('these are too many tasks to name one by one', 'Choose them by ranges, a column or their state.');
   const child = spawn(process.execPath, [join(import.meta.dirname, 'drover.cjs'), ...words, '--', name], {
@@ -43,8 +40,9 @@ export async function resumeInBackground(name: string, redo: Choice | undefined,
   if (said) notify(said);
 }
 
-function formatChoice({ tasks, where, states }: Choice): string[] {
+export function formatRedoCommand({ tasks, where, states }: Choice): string[] {
   return [
+    'redo',
     ...tasks.map((task) => `--task=${task}`),
     ...where.map(({ column, value }) => `--where=${column}=${value}`),
     ...states.map((state) => `--state=${state}`),

@@ -1,14 +1,12 @@
 /** What can be done to a run from the page. Each does what its command does, and gives what the user should be told. */
 
-import { execFile } from 'node:child_process';
-import { promisify } from 'node:util';
 import { cancelRun } from '../admin/cancel.ts';
-import { findPausedChain } from '../client/background-resume.ts';
+import { formatRedoCommand, resumeInBackground } from '../client/background-resume.ts';
 import { RemotePool } from '../client/remote-pool.ts';
 import { type SteeringRequest, steerIfLive, steerPool, steerRun } from '../client/steer.ts';
 import type { Choice } from '../model/choice.ts';
 import type { Context } from '../model/context.ts';
-import { errorCode, errorMessage, usageError } from '../model/errors.ts';
+import { usageError } from '../model/errors.ts';
 import { withTimeout } from '../model/timers.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import { toSentence } from '../monitor/explanation.ts';
@@ -69,11 +67,9 @@ export async function cancelTasks(run: string, choice: Choice): Promise<string> 
 }
 
 export async function redoTasks(run: string, choice: Choice): Promise<string> {
-  const flags = [
-    ...choice.tasks.map((tasks) => `--task=${tasks}`),
-    ...choice.states.map((state) => `--state=${state}`),
-  ];
-  return (await steerOrStart(run, { kind: 'redo', choice }, ['redo', ...flags])) ?? 'The run has been started again.';
+  return (
+    (await steerOrStart(run, { kind: 'redo', choice }, formatRedoCommand(choice))) ?? 'The run has been started again.'
+  );
 }
 
 /**
@@ -84,18 +80,8 @@ async function steerOrStart(run: string, request: SteeringRequest, words: string
   const reply = await steerIfLive(run, request, CONTEXT);
   if (reply)
     return `${describeReply(reply)}${reply.isLive ? '' : ' The run has stopped meanwhile, and must be resumed.'}`;
-  // A chain that was ended for a pause starts again by itself, and --detach would bring the run to this host.
-
-  const args = [process.argv[1] ?? '', ...words, ...(findPausedChain(run) ? [] : ['--detach']), '--', run];
-  try {
-    await promisify(execFile)(process.execPath, args, { maxBuffer: Infinity });
-    return undefined;
-  } catch (error) {
-    if (errorCode(error) === 'E2BIG')
-      throw usageError('these are too many tasks to name on a command line', '"Rerun failures" runs them all.');
-    const stderr = error instanceof Error && 'stderr' in error ? String(error.stderr) : '';
-    throw usageError(stderr.replace(/^drover: /gm, '').trim() || errorMessage(error));
-  }
+  await resumeInBackground(run, words, CONTEXT.notify);
+  return undefined;
 }
 
 export async function drain(run: string, worker: string): Promise<string> {

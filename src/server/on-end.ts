@@ -10,7 +10,7 @@ import { errorMessage } from '../model/errors.ts';
 import { spell } from '../model/option-names.ts';
 import { withTimeout } from '../model/timers.ts';
 import { SECOND_MS } from '../model/units.ts';
-import type { RunStatus } from '../model/views.ts';
+import type { RunState, RunStatus } from '../model/views.ts';
 import { requireRun } from '../results/run-names.ts';
 import { formatStatus } from '../results/status-text.ts';
 import { findEvent, saveEvent } from '../store/events.ts';
@@ -25,43 +25,43 @@ export async function runOnEnd(store: Store, status: RunStatus, notify: Notify):
   saveEvent(store, id, key, 'onEnd', spell`it ended as ${status.state}, and --on-end was run`);
   await store.syncLog();
 
-  const env = {
-    ...process.env,
-    ...Object.fromEntries(Object.entries(spec.env).filter(([, value]) => value !== null)),
-    DROVER_RUN: status.run,
-    DROVER_STATE: status.state,
-    DROVER_DONE: String(status.tasks.done),
-    DROVER_FAILED: String(status.tasks.failed),
-  };
+  const env = Object.fromEntries(Object.entries(spec.env).filter(([, value]) => value !== null));
   const summary = `${formatStatus({ ...status, chain: null })}\n`;
-  const failure = await execute(spec.onEnd, spec.folder, env, summary, notify);
-  if (failure === undefined) return;
-  notify(spell`--on-end failed: ${failure}`);
-  saveEvent(store, id, `${key} failed`, 'onEnd', spell`--on-end failed: ${failure}`);
+  const ended = { name: status.run, state: status.state, ...status.tasks, summary };
+  const failure = await executeOnEnd(spec.onEnd, ended, notify, { cwd: spec.folder, env });
+  if (failure !== undefined) saveEvent(store, id, `${key} failed`, 'onEnd', spell`--on-end failed: ${failure}`);
 }
 
-/** Gives the reason if the command fails. What it prints becomes notices, since stdout holds only results. */
-async function execute(
+/** The command of `--on-end` is told this about what has ended. */
+interface Ended {
+  name: string;
+  state: RunState;
+  done: number;
+  failed: number;
+  summary: string;
+}
+
+/** Gives the reason if the command fails. That and what it prints become notices, since stdout holds only results. */
+export async function executeOnEnd(
   command: string,
-  cwd: string,
-  env: NodeJS.ProcessEnv,
-  input: string,
+  { name, state, done, failed, summary }: Ended,
   notify: Notify,
+  { cwd, env }: { cwd?: string; env?: object } = {},
 ): Promise<string | undefined> {
-  const child = spawn('bash', ['-o', 'pipefail', '-c', command], { cwd, env });
+  const own = { DROVER_RUN: name, DROVER_STATE: state, DROVER_DONE: String(done), DROVER_FAILED: String(failed) };
+  const child = spawn('bash', ['-o', 'pipefail', '-c', command], { cwd, env: { ...process.env, ...env, ...own } });
   const streams = [child.stdout, child.stderr];
   for (const stream of streams)
     createInterface(stream).on('line', (line) => notify(spell`--on-end: ${printable(line, 1000)}`));
   // The command need not read its summary.
-  child.stdin.on('error', () => {}).end(input);
-  try {
-    const [code, signal] = await once(child, 'exit');
-    // A mailer may leave a process behind that keeps these open.
-    await withTimeout(Promise.allSettled(streams.map((stream) => finished(stream))), SECOND_MS / 4);
-    return code === 0 ? undefined : signal ? `killed by ${signal}` : `exit code ${code}`;
-  } catch (error) {
-    return errorMessage(error);
-  } finally {
-    for (const stream of streams) stream.destroy();
-  }
+  child.stdin.on('error', () => {}).end(summary);
+  const failure = await once(child, 'exit').then(
+    ([code, signal]) => (code === 0 ? undefined : signal ? `killed by ${signal}` : `exit code ${code}`),
+    errorMessage,
+  );
+  // A mailer may leave a process behind that keeps these open.
+  await withTimeout(Promise.allSettled(streams.map((stream) => finished(stream))), SECOND_MS / 4);
+  for (const stream of streams) stream.destroy();
+  if (failure !== undefined) notify(spell`--on-end failed: ${failure}`);
+  return failure;
 }
