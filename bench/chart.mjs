@@ -1,5 +1,5 @@
 // The chart of docs/performance.md, drawn from that page's own tables so that a figure is written once.
-const [WIDTH, LEFT, RIGHT, TOP, ROW] = [760, 270, 60, 40, 24];
+const [WIDTH, LEFT, RIGHT, TOP, ROW] = [800, 310, 60, 40, 24];
 const TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500];
 
 const xOf = (times) =>
@@ -7,7 +7,7 @@ const xOf = (times) =>
 
 /** The rows whose figure is a ratio of two rates. */
 export const ratiosOf = (markdown) =>
-  [...markdown.matchAll(/^\| `(\w+)` \|.*\| `?([^|`]+?)`?,? [\d,.]+\/s \| ([\d.]+) times \|/gm)].map(
+  [...markdown.matchAll(/^\| `([\w-]+)` \|.*\| `?([^|`]+?)`?,? [\d,.]+\/s \| ([\d.]+) times \|/gm)].map(
     ([, name, peer, times]) => ({ name, peer, times }),
   );
 
@@ -21,7 +21,7 @@ export function chartOf(ratios) {
   const bars = ratios.map(({ name, peer, times }, index) => {
     const [y, from, to] = [TOP + ROW * index, xOf(Math.min(1, times)), xOf(Math.max(1, times))];
     return (
-      `<text x="16" y="${y + 16}" font-family="monospace">${name}</text><text x="100" y="${y + 16}">${peer}</text>` +
+      `<text x="16" y="${y + 16}" font-family="monospace">${name}</text><text x="124" y="${y + 16}">${peer}</text>` +
       `<rect x="${from}" y="${y + 4}" width="${to - from}" height="16" fill="${times < 1 ? '#bc4c00' : '#0969da'}"/>` +
       `<text x="${to + 6}" y="${y + 16}">${times}</text>`
     );

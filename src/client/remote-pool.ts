@@ -99,7 +99,10 @@ export class RemotePool implements PoolHandle {
   }
 
   async steer(steering: PoolSteering): Promise<SteeringReply> {
-    return (await this.#connected()).call('pool.steer', steering);
+    const caller = await this.#connected();
+    const reply = await caller.call('pool.steer', steering);
+    this.slots = (await caller.call('pool.hello', { version: WIRE_VERSION })).slots;
+    return reply;
   }
 
   /** Resolves when the pool's pilots are gone. */
