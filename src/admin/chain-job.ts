@@ -40,6 +40,8 @@ const LEAD_SHARE = 1 / 3;
 const MAX_JOBS_WITHOUT_PROGRESS = 3;
 const POLL_MS = 500;
 const CHECK_SUCCESSORS_MS = 30 * SECOND_MS;
+/** A site that has refused a successor is asked at most this often in a walltime. */
+const SUBMISSIONS_PER_WALLTIME = 100;
 /** An owner whose job has ended cannot be at work, so its lease is watched only for this long. */
 const ENDED_JOB_LEASE_MS = 3 * SECOND_MS;
 /** Tasks that run in the job get this long to save checkpoints after a signal. */
@@ -54,6 +56,7 @@ export class ChainJob {
   readonly #jobs: ChainJobs;
   /** Its signal says that the batch system is ending the job. */
   readonly #context: Context;
+  readonly #left = new AbortController();
   readonly #walltimeMs: number;
   /** This time is on the calendar clock. */
   #endsAtMs: number;
@@ -75,8 +78,8 @@ export class ChainJob {
     this.#endsAtMs = performance.timeOrigin + this.#walltimeMs;
   }
 
-  /** `follow` writes the run's output, and closes the run and its pool. */
-  async run(follow: (submitted: SubmittedRun) => Promise<unknown>): Promise<void> {
+  /** `follow` writes the run's output, and closes the run and its pool. Its signal says that the successor will write the rest. */
+  async run(follow: (submitted: SubmittedRun, left: AbortSignal) => Promise<unknown>): Promise<void> {
     const chain = this.#chain;
     if (!this.#isCurrent) return;
     await this.#keepSuccessors();
@@ -84,7 +87,8 @@ export class ChainJob {
     try {
       const idleCount = this.#countJobsWithoutProgress();
       const submitted = await this.#takeOver(idleCount >= MAX_JOBS_WITHOUT_PROGRESS);
-      if (submitted) await Promise.all([follow(submitted), this.#supervise(submitted.pool, submitted.run)]);
+      if (submitted)
+        await Promise.all([follow(submitted, this.#left.signal), this.#supervise(submitted.pool, submitted.run)]);
       if (this.#isCurrent) await this.#conclude(idleCount);
     } catch (error) {
       if (!(error instanceof DroverError)) throw error;
@@ -216,7 +220,7 @@ export class ChainJob {
       hasMarkedProgress ||= hasProgressed;
     };
     const over = run.untilOver();
-    for (; !run.isOver; await withTimeout(over, POLL_MS, signal)) {
+    for (; !run.isOver; await withTimeout(over, POLL_MS)) {
       const sites = pool.sites.filter(({ workers, isFallbackOnly }) => workers > 0 && !isFallbackOnly);
       const isAdoptable =
         sites.every(({ capabilities }) => capabilities.outlivesCoordinator) ||
@@ -235,19 +239,31 @@ export class ChainJob {
         // Waiting for the queue, for a long task or for the user is no lack of progress.
         markProgress(spec.isPaused === true || (isAdoptable && pilotsRunning + pilotsQueued > 0));
         await this.#leave(pool, run, over, fillsJob && signal.aborted);
+        this.#left.abort();
         break;
       }
 
       const isDue = isAdoptable && leftMs <= LEAD_SHARE * this.#walltimeMs;
       const isNewlyDue = isDue && !this.#hasCalledSuccessor && this.#submitFailure === undefined;
-      if (checking || (!isNewlyDue && nowMs() < checkedAtMs + CHECK_SUCCESSORS_MS)) continue;
+      const backOffMs = this.#submitFailure === undefined ? 0 : this.#walltimeMs / SUBMISSIONS_PER_WALLTIME;
+      if (checking || (!isNewlyDue && nowMs() < checkedAtMs + Math.max(CHECK_SUCCESSORS_MS, backOffMs))) continue;
       checkedAtMs = nowMs();
+      if (!this.#config.isSelfContained) this.#followPilots(sites);
       checking = this.#keepSuccessors(isDue)
         .catch((error: unknown) => this.#context.notify(errorMessage(error)))
         .finally(() => (checking = undefined));
     }
     await Promise.all([over, checking]);
     markProgress(writer.hasProgressed);
+  }
+
+  /** The successors go into the queue and the account that the pilots have now. */
+  #followPilots(sites: SiteSpec[]): void {
+    const { site } = this.#config;
+    const { queue, account } = sites.find(({ name }) => name === site.name) ?? site;
+    if (queue === site.queue && account === site.account) return;
+    Object.assign(site, { queue, account });
+    this.#chain.saveConfig(this.#config);
   }
 
   /** Batch pilots stay for the successor. The tasks of any others are stopped first, at no cost to their retries. */
@@ -278,7 +294,7 @@ export class ChainJob {
         `no task has ended or saved a checkpoint in ${idleCount} jobs in a row, so the chain was stopped.\n${cause}`,
       );
     }
-    if (isSelfContained && status.state === 'paused') return this.#chain.end({ isPaused: true });
+    if (isSelfContained && status.state === 'paused') return this.#chain.end();
     if (this.#listSuccessors().length === 0)
       await this.#break(`the chain has run out of jobs: ${this.#submitFailure ?? 'the last one was cancelled'}`);
   }

@@ -18,8 +18,13 @@ const REDRAW_MS = 200;
 /** After a signal, results that are already stored go on being printed for this long. */
 const LAST_PRINTING_MS = 3 * SECOND_MS;
 
-/** Resolves to the exit status. */
-export async function followRun(submitted: SubmittedRun, cli: CliContext, prints: boolean): Promise<number> {
+/** Resolves to the exit status. `handedOver` says that another coordinator will write the output. */
+export async function followRun(
+  submitted: SubmittedRun,
+  cli: CliContext,
+  prints: boolean,
+  handedOver?: AbortSignal,
+): Promise<number> {
   const { run, pool } = submitted;
   const { terminal } = cli;
   const { signal, notify } = cli.context;
@@ -28,12 +33,14 @@ export async function followRun(submitted: SubmittedRun, cli: CliContext, prints
   const printing = new AbortController();
   if (pool.sites.some(({ capabilities }) => capabilities.outlivesCoordinator))
     cli.exitWarning = `pilots may be left; to remove them: drover cancel ${shellWord(run.name)}`;
+  const limitPrinting = (): void => void setTimeout(() => printing.abort(), LAST_PRINTING_MS);
   const onSignal = (): void => {
     run.stop({ kind: 'interrupted', message: `interrupted by ${cli.stoppedBy}` });
     if (terminal.isStderrInteractive && cli.stoppedBy === 'SIGINT')
       cli.say('stopping; press Ctrl-C again to exit at once');
-    setTimeout(() => printing.abort(), LAST_PRINTING_MS);
+    limitPrinting();
   };
+  handedOver?.addEventListener('abort', limitPrinting);
   if (signal.aborted) onSignal();
   else signal.addEventListener('abort', onSignal);
 

@@ -75,7 +75,7 @@ function addCommand(cli: CliContext): Command {
     if (name?.includes(' '))
       throw usageError(
         'add takes no command, since the run has one',
-        'Values follow :::, as in "drover add sweep ::: a b".',
+        'Give the inputs as to "drover run", such as "--table more.csv", "-a more.txt" or "::: a b".',
       );
     const sources = flagged.concat(listed);
     if (sources.length === 0 && isatty(0)) throw usageError('there is no input', 'Pipe lines in, or add ::: VALUES.');

@@ -2,8 +2,9 @@
 
 import type { Command } from '@commander-js/extra-typings';
 import { previewRun } from '../admin/preview.ts';
-import { findPausedChain } from '../client/background-resume.ts';
+import { findLastChain } from '../client/background-resume.ts';
 import { RemoteRun } from '../client/remote-run.ts';
+import { startsWork } from '../client/resolve-resume.ts';
 import type { SteeringRequest } from '../client/steer.ts';
 import { steerIfLive } from '../client/steer.ts';
 import { submit, submitToChain } from '../client/submit.ts';
@@ -45,7 +46,7 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
     if (request.resume) {
       const isSteered = await steerInPlace(cli, request.resume, { ...options, ...sites() });
       if (isSteered) return;
-      request = withPausedChain(request);
+      request = withLastChain(request);
     }
     if (request.options.detachTo !== undefined) {
       if (watchers.isAnyAsked())
@@ -103,13 +104,15 @@ async function steerInPlace(
   return true;
 }
 
-/** A chain that gave up its nodes for a pause is started again, unless the run is sent elsewhere. */
-function withPausedChain(request: ParsedRequest): ParsedRequest {
-  const { resume, options, where } = request;
-  const name = resolveRunName(resume?.name);
-  const chain = findPausedChain(name);
-  const isSentElsewhere = (where.on ?? options.pool ?? options.detach) !== undefined;
-  if (!chain || isSentElsewhere) return request;
+/** A run that was kept off this host stays off it, unless it is sent elsewhere or has only its results to print. */
+function withLastChain(request: ParsedRequest): ParsedRequest {
+  const { resume = {}, options, where } = request;
+  const name = resolveRunName(resume.name);
+  const chain = findLastChain(name);
+  const stored = chain && peekStoredRun(name);
+  if (!chain || !stored || (where.on ?? options.pool ?? options.detach) !== undefined) return request;
+  const mayUpdate = options.update === true || (stored.spec.in ?? stored.spec.out) !== undefined;
+  if (!mayUpdate && !startsWork(stored, resume)) return request;
   return { ...request, options: { ...withoutUndefined(chain.config.options), ...options } };
 }
 

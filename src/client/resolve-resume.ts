@@ -95,7 +95,7 @@ export async function resolveResume(
 }
 
 /** False if resuming only prints the stored results. */
-function startsWork(run: StoredRun, { failed = false, verify = false, redo }: ResumeRequest): boolean {
+export function startsWork(run: StoredRun, { failed = false, verify = false, redo }: ResumeRequest): boolean {
   const isMerged = !run.spec.reduce || run.merge?.state === 'done';
   return verify || redo !== undefined || !isMerged || countOpen(run) > 0 || (failed && run.failed + run.skipped > 0);
 }

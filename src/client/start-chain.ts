@@ -55,7 +55,7 @@ export async function startChain(
   let last = await jobs.submit().catch((error: unknown) => {
     chain.end({ failure: errorMessage(error) });
     if (!(error instanceof DroverError)) throw error;
-    const hint = `Check --detach-walltime, or give the job a site of its own in drover.toml. To try again: drover resume ${shellWord(name)} --detach-to SITE`;
+    const hint = `Check --queue, --account and --detach-walltime, or give the job a site of its own in drover.toml. To try again: drover resume ${shellWord(name)}`;
     throw new DroverError(error.code, error.message, { detail: error.detail, hint });
   });
   try {

@@ -23,7 +23,7 @@ import { askOwner } from '../server/steering/requests.ts';
 import { steerStoredPool, steerStoredRun } from '../server/steering/steer-stored.ts';
 import type { Setting, Steering, SteeringReply } from '../server/steering/steering.ts';
 import { Chain } from '../store/chain.ts';
-import { findLiveOwner } from '../store/engine/lease.ts';
+import { findLiveOwner, findRemoteOwner } from '../store/engine/lease.ts';
 import type { OpenOptions } from '../store/engine/open.ts';
 import { findEvent } from '../store/events.ts';
 import { findDatabase, folderOfPool, folderOfRun } from '../store/layout.ts';
@@ -131,7 +131,10 @@ async function resolveSteering(name: string, request: SteeringRequest, context: 
         `${kind} needs to be told which tasks`,
         spell`Choose them with --task, --where, --failed or --state.`,
       );
-    return { kind, tasks: [...selectTasks(store, run, choice, context.notify)].flat(), states: choice.states };
+    const tasks = [...selectTasks(store, run, choice, context.notify)].flat();
+    if (kind === 'cancel' && tasks.length === 0 && choice.where.length > 0 && choice.states.length === 0)
+      throw usageError('no task was cancelled, since none matches');
+    return { kind, tasks, states: choice.states };
   } finally {
     store.refresh();
   }
@@ -161,17 +164,25 @@ async function deliver<Stored extends SteeringReply | undefined>(
     for (const notice of reply?.notices ?? []) context.notify(notice);
     return reply;
   };
-  for (;;) {
+  for (let isRenewing = false; ; ) {
     context.signal.throwIfAborted();
-    const owner = findLiveOwner(folder);
+    const owner = findLiveOwner(folder) ?? (isRenewing ? findRemoteOwner(folder) : undefined);
+    isRenewing = false;
     const reply = owner && (await askOwner(folder, owner, steering, key, context));
     if (reply) return report(reply);
     if (owner) continue;
     const store = await Store.open(folder, context).catch((error: unknown) =>
       error instanceof DroverError && error.code === 'LIVE' ? undefined : Promise.reject(error),
     );
+    isRenewing = !store;
     if (!store) continue;
-    const stored = await steerStored(store, key).finally(() => store.close());
+    let stored: Stored;
+    try {
+      store.passOnAttemptIds();
+      stored = await steerStored(store, key);
+    } finally {
+      await store.close();
+    }
     if (store.failure) throw store.failure;
     return report(stored);
   }

@@ -16,7 +16,7 @@ import { render, type Template } from '../model/template.ts';
 import type { EndedUpdate } from '../results/updates.ts';
 import type { RunHandle } from '../server/handles.ts';
 import { getCapabilities } from '../sites/registry.ts';
-import { readRange } from '../system/files.ts';
+import { readIfExists, readRange } from '../system/files.ts';
 import { buildRunInfo, formatJsonLine } from './jsonl.ts';
 import { withOutputError } from './output-file.ts';
 import { checkWritable } from './output-file-checks.ts';
@@ -70,8 +70,8 @@ export class ResultFiles {
     const ran = updates.filter(({ row }) => row.attempt > 0 || row.state === 'failed');
     const lines = joblog && ran.map((update) => this.#formatJoblogLine(update)).join('');
     if (joblog && lines) await withOutputError(joblog, () => appendFile(joblog, bytesFromText(lines)));
-    if (resultsDir)
-      for (const update of ran) await withOutputError(resultsDir, () => this.#writeFolder(resultsDir, update));
+    if (!resultsDir) return;
+    for (const update of ran) await withOutputError(resultsDir, () => this.#writeFolder(resultsDir, update));
   }
 
   #formatJoblogLine({ row }: EndedUpdate): string {
@@ -102,12 +102,17 @@ export class ResultFiles {
 
   async #writeFolder(resultsDir: string, update: EndedUpdate): Promise<void> {
     const folder = this.#claimFolder(resultsDir, update);
+    const run = buildRunInfo({ name: this.#run.name, spec: this.#run.definition.spec });
+    const pieces = formatJsonLine(update, run, { withOutput: false });
+    const record = update.resultPath ? pieces : [...pieces].join('');
+    const recordFile = join(folder, 'record.json');
+    // The record is written last, so with it an earlier job of the chain has left the whole folder.
+    const mayBeWritten = this.#run.definition.isChained && update.isReplayed;
+    if (mayBeWritten && record === readIfExists(recordFile)) return;
     await mkdir(folder, { recursive: true });
     // Where the store has dropped the output, these files may be its only copy.
     if (update.row.outputKept)
       await Promise.all(STREAMS.map((stream) => writeFile(join(folder, stream), update.output(stream))));
-    const run = buildRunInfo({ name: this.#run.name, spec: this.#run.definition.spec });
-    const record = formatJsonLine(update, run, { withOutput: false });
-    await writeFile(join(folder, 'record.json'), update.resultPath ? record : [...record].join(''));
+    await writeFile(recordFile, record);
   }
 }

@@ -46,13 +46,13 @@ export class ChainJobs {
   /** Submits the next job, which waits for `after` if that is given. It throws if the site does not take it. */
   async submit(after?: { job: string; untilMs: number }): Promise<ChainJobRecord> {
     const chain = this.#chain;
-    const { site } = this.#config;
+    const { site } = chain.config;
     const own: ChainJobRecord = { number: chain.claimJob(), job: null, marks: [] };
     const waiting = (after && findDialect(site)?.waitFor(after.job, after.untilMs)) ?? [];
     const driver = this.#createDriver({ ...site, submitArgs: [...(site.submitArgs ?? []), ...waiting] }, own.number);
     const answer = await driver.submit({ pilots: [toRef(own).id], host: null, size: null, seat: 0, excludedNodes: [] });
     if (answer.kind !== 'accepted') {
-      if (answer.kind !== 'unclear') chain.mark(own.number, 'gone');
+      if (answer.kind !== 'unclear') chain.releaseJob(own.number);
       throw new DroverError('SITE', `${site.name} did not take a job for the coordinator`, { detail: answer.detail });
     }
     own.job = answer.jobs[0] ?? '';
@@ -98,7 +98,14 @@ export class ChainJobs {
     const { folder, number } = this.#chain;
     const { token, workdir } = this.#config;
     const args = [DROVER_FILE, CHAIN_JOB_FLAG, this.#name, String(number), String(job)];
-    const coordinator = { args, env: { DROVER_HOME: dirname(runsFolder()) } };
+    // Node itself may need these. The job reads the other variables from the store, since its script is not secret.
+    const { PATH, LD_LIBRARY_PATH } = process.env;
+    const env = {
+      ...(PATH && { PATH }),
+      ...(LD_LIBRARY_PATH && { LD_LIBRARY_PATH }),
+      DROVER_HOME: dirname(runsFolder()),
+    };
+    const coordinator = { args, env };
     const launch = {
       spec,
       folder: workdir,

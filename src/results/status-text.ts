@@ -34,7 +34,7 @@ export function describeMerge(status: RunStatus): string[] {
   if (merge.state === 'failed') return [`The merge failed: ${merge.message}`];
   return [
     isUnderWay(status)
-      ? 'The merge is under way.'
+      ? `The merge ${status.open > 0 ? 'waits for the remaining tasks' : 'is under way'}.`
       : `The merge is not finished${merge.message ? `: ${merge.message}` : '.'}`,
   ];
 }

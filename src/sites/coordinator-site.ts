@@ -1,12 +1,12 @@
 /** Says what each job of `--detach-to` asks its batch system for. */
 
 import { usageError } from '../model/errors.ts';
-import { spell } from '../model/option-names.ts';
+import { optionName, spell } from '../model/option-names.ts';
 import type { Resources } from '../model/resources.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
 import { countSlots } from '../model/site.ts';
 import { findDialect } from './dialects/registry.ts';
-import { buildSiteSpecs } from './specs.ts';
+import { buildSiteSpecs, lookUpSite } from './specs.ts';
 
 /** Options for pilots would make the job large, so it takes only those that say how to get into the queue. */
 const INHERITED = ['queue', 'account', 'submitHost', 'sshArgs', 'scriptBy', 'memoryUnit'] as const;
@@ -15,6 +15,11 @@ const INHERITED = ['queue', 'account', 'submitHost', 'sshArgs', 'scriptBy', 'mem
 export function withChainSite(where: WhereOptions, { detachTo }: { detachTo?: string }): WhereOptions {
   const { detachTo: _earlier, ...rest } = where;
   return detachTo === undefined ? rest : { ...rest, detachTo };
+}
+
+export function runsTasksBesideCoordinator(sites: SiteSpec[]): boolean {
+  const inUse = sites.filter(({ workers, isFallbackOnly }) => workers > 0 && !isFallbackOnly);
+  return inUse.some(({ capabilities }) => capabilities.isLocal || capabilities.endsWithEnclosingJob);
 }
 
 export interface CoordinatorSite {
@@ -33,8 +38,8 @@ export function buildCoordinatorSite(
   walltimeMs: number | undefined,
 ): CoordinatorSite {
   const { detachTo = '', on: _on, fallback: _fallback, ...flags } = where;
-  const inUse = sites.filter(({ workers, isFallbackOnly }) => workers > 0 && !isFallbackOnly);
-  const isSelfContained = inUse.some(({ capabilities }) => capabilities.isLocal || capabilities.endsWithEnclosingJob);
+  const isSelfContained = runsTasksBesideCoordinator(sites);
+  lookUpSite(detachTo, where, optionName('detachTo'));
   const named = buildSiteSpecs({ on: [detachTo], sites: where.sites })[0];
   const dialect = named && findDialect(named);
   if (!named || !dialect)

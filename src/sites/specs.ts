@@ -43,7 +43,7 @@ interface NamedSite {
 type SiteRole = Pick<WhereOptions, 'warm' | 'lasting'> & { isFallbackOnly?: boolean; maxWorkers?: number };
 
 /** `place` says where the name was written, for error messages. */
-function lookUp(reference: string, { sites = {} }: WhereOptions, place: string): NamedSite {
+export function lookUpSite(reference: string, { sites = {} }: WhereOptions, place: string): NamedSite {
   const [, prefix = '', text = ''] = /^([^:]*):(.*)$/s.exec(reference) ?? [];
   const inline = prefix.toLowerCase();
   const parsed = getSiteType(inline).argument?.parse(text);
@@ -87,7 +87,7 @@ export function buildSiteSpecs(where: WhereOptions): SiteSpec[] {
     return name;
   };
   const add = (reference: string, place: string, visited: string[], rest: string[] | undefined): string => {
-    const { name, type, options } = lookUp(reference, where, place);
+    const { name, type, options } = lookUpSite(reference, where, place);
     const key = reference.includes(':') ? reference : name;
     if (visited.includes(key)) {
       throw usageError(

@@ -11,7 +11,7 @@ import type { SiteSpec } from '../model/site.ts';
 import { listFolder, makeFolder, OWNER_ONLY_FILE, readIfExists, replaceFile } from '../system/files.ts';
 import { chainsFolder, listFileNumbers } from './layout.ts';
 
-/** Any older job has long been gone. */
+/** Of the jobs that are gone, only those among the latest this many are read. */
 const MAX_REMEMBERED_JOBS = 32;
 
 export interface ChainConfig {
@@ -31,8 +31,6 @@ export interface ChainEnding {
   atMs: number;
   /** This says why the chain ended while its run had more to do, unless the user had wished that. */
   failure?: string;
-  /** The chain ended so as not to hold nodes for a paused run, and `resume` starts another. */
-  isPaused?: boolean;
 }
 
 /** A job has `started` once it has a successor, has made `progress` if its run has, and is `gone` once it is known to be. */
@@ -59,13 +57,14 @@ export class Chain {
     return chain?.ending ? undefined : chain;
   }
 
-  /** The caller must own the store. `definition` is kept only while the chain lasts, since it may hold secrets. */
+  /** The caller must own the store. `definition` and this process's variables may hold secrets, so they go with the chain. */
   static create(runFolder: string, config: ChainConfig, definition: string): Chain {
     const chain = new Chain(runFolder, (Chain.findLatest(runFolder)?.number ?? 0) + 1);
     const draft = `${chain.folder}.draft`;
     makeFolder(draft);
     replaceFile(join(draft, 'config'), JSON.stringify(config));
     replaceFile(join(draft, 'definition'), definition);
+    replaceFile(join(draft, 'environment'), JSON.stringify(process.env));
     renameSync(draft, chain.folder);
     return chain;
   }
@@ -77,6 +76,15 @@ export class Chain {
 
   get config(): ChainConfig {
     return JSON.parse(readFileSync(join(this.folder, 'config'), 'utf8'));
+  }
+
+  saveConfig(config: ChainConfig): void {
+    replaceFile(join(this.folder, 'config'), JSON.stringify(config));
+  }
+
+  /** These are the variables of the command that started the chain. */
+  get environment(): NodeJS.ProcessEnv {
+    return JSON.parse(readIfExists(join(this.folder, 'environment')) ?? '{}');
   }
 
   get definition(): string | undefined {
@@ -94,14 +102,14 @@ export class Chain {
   end(ending: Omit<ChainEnding, 'atMs'> = {}): void {
     if (this.ending) return;
     replaceFile(join(this.folder, 'ending'), JSON.stringify({ ...ending, atMs: Date.now() }));
-    rmSync(join(this.folder, 'definition'), { force: true });
+    for (const name of ['definition', 'environment']) rmSync(join(this.folder, name), { force: true });
   }
 
   /** Lists the latest jobs, the oldest of them first. */
   listJobs(): ChainJobRecord[] {
     const names = new Set(listFolder(this.folder));
     return listFileNumbers(this.folder, /^(\d+)\.job$/)
-      .slice(0, MAX_REMEMBERED_JOBS)
+      .filter((number, at) => at < MAX_REMEMBERED_JOBS || !names.has(`${number}.gone`))
       .toReversed()
       .map((number) => ({
         number,
@@ -129,6 +137,11 @@ export class Chain {
         if (errorCode(error) !== 'EEXIST') throw error;
       }
     }
+  }
+
+  /** Frees the number of a job that the site has refused. */
+  releaseJob(number: number): void {
+    rmSync(this.#jobFile(number), { force: true });
   }
 
   saveJob(number: number, job: string): void {

@@ -27,6 +27,8 @@ const SETTINGS = {
 };
 
 export class Store extends StoreEngine {
+  #passedRanges: number | undefined;
+
   static async open(folder: string, options: OpenOptions): Promise<Store> {
     let lease: Lease | undefined;
     try {
@@ -47,7 +49,18 @@ export class Store extends StoreEngine {
 
   /** Each owner has a range of attempt ids to itself. The first owner's are small integers, which are faster. */
   get attemptIdBase(): AttemptId {
-    return (this.epoch - 1) * ATTEMPT_IDS_PER_EPOCH;
+    this.#passedRanges ??= Number(
+      this.database.value('SELECT count(*) FROM passing_owners WHERE epoch < ?', this.epoch),
+    );
+    return (this.epoch - 1 - this.#passedRanges) * ATTEMPT_IDS_PER_EPOCH;
+  }
+
+  /**
+   * Says that this owner starts no attempt. A standing pool adopts a run's attempts only if the ranges of the two stores
+   * have kept in step, so an owner that comes between must not take one.
+   */
+  passOnAttemptIds(): void {
+    this.transaction(() => this.database.run('INSERT OR IGNORE INTO passing_owners VALUES (?)', this.epoch));
   }
 
   /** The number is taken from the pilots' files too, which may outlast the last rows of a damaged store. */

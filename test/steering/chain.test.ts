@@ -43,6 +43,7 @@ test('a campaign on Slurm lasts through three handovers, while it is steered', a
   expect(started(box)).toEqual(['a', 'b', 'b', 'c', 'd', 'e', 'f']);
   expect(new Set((await tasks(box)).map(({ worker }) => worker)).size).toBe(3);
   expect(box.lines('endings')).toEqual(['done 6 0']);
+  expect(box.read('home/runs/r/coordinator.log')).not.toContain('a bug in Drover');
   await untilQueueIsEmpty(box);
 });
 
@@ -99,6 +100,7 @@ test('cancel ends the chain with its pilots, while a job runs and while none doe
     coordinator: null,
     waitingFor: 'the batch job of its coordinator to start',
   });
+  expect((await box.sh('drover set --on local')).stderr).toContain('too small to run tasks');
   expect(await box.out('drover add ::: b; drover clean --all')).toMatch(/^run r: added 1 task\nkept r: it is live/);
   await box.out('drover cancel');
   await untilQueueIsEmpty(box);
@@ -125,6 +127,33 @@ test('a run whose pilots cannot start stops the chain, and says why', async ({ b
   expect(await box.sh('drover wait')).toMatchObject({ status: 3, stdout: expect.stringContaining('no module') });
   expect(box.lines('endings')).toEqual(['interrupted 0 0']);
   await untilQueueIsEmpty(box);
+});
+
+test('a run goes back to its chain for a later task, and keeps the result folders that it has', async ({ box }) => {
+  box.needs('slurm');
+  await box.out(
+    `drover run --name r --detach-to slurm --results out 'echo {} \${SLURM_JOB_ID:+in a job}' ::: a; drover wait`,
+  );
+  await untilQueueIsEmpty(box);
+  expect(await box.out('drover resume')).toBe('a in a job\n');
+  const before = await box.out('stat -c %y out/1/stdout');
+  await box.out('drover add ::: b');
+  expect(await box.out('drover resume')).toBe('r\n');
+  await box.out('drover wait');
+  expect([box.read('out/2/stdout'), await box.out('stat -c %y out/1/stdout')]).toEqual(['b in a job\n', before]);
+  await untilQueueIsEmpty(box);
+});
+
+test("Grid Engine's job gets the user's variables, and its queue does not show them", async ({ box }) => {
+  system('sge').use(box);
+  await box.out(`TOKEN=hush drover run --name r --detach-to sge --on-end 'echo $TOKEN > token' ${HELD} ::: a`);
+  await untilStarted(box, 1);
+  const { chain } = await box.status();
+  expect(await box.out(`qstat -j ${chain.jobs[0]}`)).not.toContain('hush');
+  await box.out('touch go; drover wait');
+  expect(box.read('token')).toBe('hush\n');
+  await untilQueueIsEmpty(box, 'sge');
+  expect((await box.sh('grep -r hush home')).stdout).toBe('');
 });
 
 /** Only the login node can submit and cancel. */
@@ -157,6 +186,8 @@ test('self-contained jobs go on from a checkpoint at their walltime, though thei
     ['done 2 0'],
     2,
   ]);
+  // A refused successor leaves no record, or a week of refusals would bury the jobs that are queued.
+  expect(await box.out('ls home/runs/r/chains/1/*.job | wc -l')).toBe('10\n');
   await untilQueueIsEmpty(box);
 });
 
@@ -176,6 +207,10 @@ test('self-contained jobs are given up for a pause, and come back with resume', 
   box.needs('slurm');
   await box.out(`drover run --name r --detach-to slurm --on allocation --idle-timeout 0.2 ${ON_END} ${HELD} ::: a b`);
   await untilStarted(box, 1);
+  expect(await box.sh('drover set -j 3')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('in the queue already'),
+  });
   await box.out('drover pause; touch go');
   await untilQueueIsEmpty(box);
   expect(await box.status()).toMatchObject({ state: 'paused', chain: null, tasks: { done: 1 } });
@@ -186,6 +221,7 @@ test('self-contained jobs are given up for a pause, and come back with resume', 
 
 test.for([
   ['--detach-to local', 2, '--detach-to needs a batch system'],
+  ['--detach-to slrum', 2, '--detach-to: there is no site'],
   ['--detach-walltime 1h', 2, '--detach-walltime needs --detach-to'],
   ['--detach-to slurm --pool lab', 2, 'cannot go with --pool'],
   ['--detach-to slurm --on slurm --queue nope', 3, 'invalid partition'],

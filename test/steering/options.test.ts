@@ -141,6 +141,35 @@ test('a run on a standing pool is steered, and stays so when the pool comes back
   expect(JSON.parse(await box.out('drover pools --json'))[0].sites).toEqual([{ name: 'local', workers: 2 }]);
 });
 
+test('a pool adopts the running task of a run that was steered while the pool was down', async ({ box }) => {
+  box.needs('slurm');
+  await box.out(
+    `drover serve --pool lab --on slurm --workers 1 --detach; drover run --pool lab --name r --detach ${HELD} ::: a`,
+  );
+  await untilStarted(box, 1);
+  await killCoordinator(box, 'r');
+  await box.out('drover set r --retries 1; drover add r ::: b; drover serve --pool lab --detach');
+  await box.untilStatus(({ tasks }) => tasks.running > 0, 'r');
+  await box.out('touch go; drover wait r; drover stop --pool lab');
+  expect(started(box)).toEqual(['a', 'b']);
+});
+
+test('a change reaches a coordinator whose clock is an hour behind', async ({ box }) => {
+  box.needs('namespaces');
+  box.write(
+    'behind.cjs',
+    `const fs = require('node:fs'), { utimesSync } = fs;
+    fs.utimesSync = (file) => utimesSync(file, new Date(Date.now() - 3.6e6), new Date(Date.now() - 3.6e6));`,
+  );
+  const run = box.start(
+    `unshare --uts bash -c 'hostname other; exec "$@"' - env NODE_OPTIONS='-r ./behind.cjs' drover run --name r -j 2 -k ${HELD} ::: a`,
+  );
+  await untilStarted(box, 1);
+  await box.untilStatus(({ coordinator }) => !coordinator, 'r');
+  await box.out('drover add r ::: b; touch go');
+  expect((await run.ended).stdout).toBe('out a\nout b\n');
+});
+
 test("what a pool's worker has to say about a run reaches the client of each such run", async ({ box }) => {
   await box.out('drover serve --pool lab -j 1 --detach');
   for (const input of ['a', 'b'])

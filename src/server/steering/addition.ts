@@ -26,7 +26,7 @@ export function checkAddition(
     template,
     key: key === null ? undefined : parsePlain(key, shape),
   });
-  const hint = '"drover redo" runs a task again.';
+  const hint = 'No task was added. "drover redo" runs a task again.';
   const keys = new Set<string>();
   for (const input of key === null ? [] : inputs) {
     const encoded = encodeKey(identity, input);

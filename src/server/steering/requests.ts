@@ -7,7 +7,7 @@ import { formatDuration, MINUTE_MS, SECOND_MS } from '../../model/units.ts';
 import { VERSION } from '../../model/version.ts';
 import { toStoreError } from '../../store/engine/database.ts';
 import type { Owner } from '../../store/engine/lease.ts';
-import { findLiveOwner } from '../../store/engine/lease.ts';
+import { findLiveOwner, findRemoteOwner } from '../../store/engine/lease.ts';
 import { RequestFile } from '../../store/request-files.ts';
 import { Store } from '../../store/store.ts';
 import { nowMs } from '../../system/clock.ts';
@@ -75,9 +75,10 @@ export async function askOwner(
   } catch (error) {
     throw toStoreError(folder, error);
   }
+  const findOwner = findLiveOwner(folder) ? findLiveOwner : findRemoteOwner;
   let [isDeclined, hasNotified] = [false, false];
   for (const sinceMs = nowMs(); ; await sleep(REPLY_POLL_MS)) {
-    const isGone = findLiveOwner(folder)?.epoch !== owner.epoch;
+    const isGone = findOwner(folder)?.epoch !== owner.epoch;
     const text = request.takeReply();
     const { reply, error }: Answer = JSON.parse(text ?? '{}');
     if (error) throw new DroverError(error.code, error.message, error);

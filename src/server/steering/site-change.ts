@@ -2,13 +2,15 @@
 
 import type { Notify } from '../../model/context.ts';
 import { DroverError, usageError } from '../../model/errors.ts';
-import { optionName } from '../../model/option-names.ts';
+import { optionName, spell } from '../../model/option-names.ts';
 import { shellWord } from '../../model/quote.ts';
 import type { RunSpec } from '../../model/run.ts';
 import type { SiteSpec, WhereOptions } from '../../model/site.ts';
 import { describeUnschedulable } from '../../scheduler/autoscale/unschedulable.ts';
 import { State } from '../../scheduler/state.ts';
+import { runsTasksBesideCoordinator } from '../../sites/coordinator-site.ts';
 import { buildSiteSpecs, resolvePoolOptions } from '../../sites/specs.ts';
+import { Chain } from '../../store/chain.ts';
 import { readPilots } from '../../store/read/pilots.ts';
 import { Store } from '../../store/store.ts';
 import { checkAdoptable, mergeSiteOptions, prepareSites } from '../sites.ts';
@@ -44,6 +46,7 @@ export async function planSiteChange(
   );
   const sites = buildSiteSpecs(where);
   checkAdoptable(store, where);
+  checkChainFits(store, sites, given);
   if (!isLive) return { where, sites };
 
   const [before, after] = [resolvePoolOptions(stored, buildSiteSpecs(stored)), resolvePoolOptions(where, sites)];
@@ -60,6 +63,19 @@ export async function planSiteChange(
     );
   }
   return { where, sites };
+}
+
+/** The jobs of a chain keep their size, so the tasks that run in them cannot be given more or moved into them. */
+function checkChainFits(store: Store, sites: SiteSpec[], given: WhereOptions): void {
+  const config = Chain.findActive(store.folder)?.config;
+  if (!config || !(config.isSelfContained || runsTasksBesideCoordinator(sites))) return;
+  if (Object.keys(given).every((key) => key === 'idleTimeoutMs' || key === 'config')) return;
+  throw usageError(
+    config.isSelfContained
+      ? "the run's tasks run in its chain of jobs, and those are in the queue already"
+      : "the coordinator's job is too small to run tasks",
+    spell`Cancel the run, and resume it with these options and --detach-to ${config.options.detachTo}.`,
+  );
 }
 
 export function poolSitesError(name: string, pool: string): DroverError {

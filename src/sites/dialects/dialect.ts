@@ -62,7 +62,7 @@ export interface Dialect {
   submit(request: JobRequest): Command<SubmitResult>;
   /** Gives the submit arguments that hold a job back until another has ended in any way, or else until that time. */
   waitFor(job: string, untilMs: number): string[];
-  /** A coordinator's job needs these submit arguments, chiefly to get its user's variables. */
+  /** A coordinator's job needs these submit arguments. */
   coordinatorArgs?: string[];
   /** Each command gives the jobs that it found, or null if it failed. A job that has only a name may not exist. */
   list(jobs: JobRef<string | null>[], spec?: SiteSpec): Command<ListedJob[] | null>[];

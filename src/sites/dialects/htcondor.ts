@@ -101,7 +101,7 @@ export const htcondor: Dialect = {
   // HTCondor has no dependencies between jobs, short of a DAG.
   waitFor: (_job, untilMs) => [`requirements = time() >= ${Math.ceil(untilMs / SECOND_MS)}`],
   // The nodes share no files with the submit host, and cannot submit.
-  coordinatorArgs: ['universe = local', 'getenv = true'],
+  coordinatorArgs: ['universe = local'],
 
   list(jobs, spec) {
     const servers = groupByServer(jobs.map(({ job }) => job ?? withServer('', spec && findServer(spec))));

@@ -58,7 +58,6 @@ export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIn
     parseWalltime: (text) => parseHms(lastMatch(text, /\bwalltime=["']?([\d:]+)/g)),
 
     waitFor: (job) => ['-W', `depend=afterany:${job}`],
-    coordinatorArgs: ['-V'],
 
     submit(request) {
       const { spec, name, stem } = request;

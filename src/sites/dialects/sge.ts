@@ -29,7 +29,6 @@ export const sge: Dialect = {
   parseWalltime: (text) => parseHms(lastMatch(text, /\bh_rt=["']?([\d:]+)/g)),
 
   waitFor: (job) => ['-hold_jid', job],
-  coordinatorArgs: ['-V'],
 
   submit(request) {
     const { spec, name, arraySize, stem } = request;

@@ -102,6 +102,12 @@ export function findLiveOwner(folder: string): Owner | undefined {
   return isLive ? owner : undefined;
 }
 
+/** Gives an owner on another host however old its lease seems, since the clocks of two hosts may differ. */
+export function findRemoteOwner(folder: string): Owner | undefined {
+  const owner = readOwner(folder);
+  return owner && checkLiveness(owner) === 'unknown' ? owner : undefined;
+}
+
 /** Gives the time when the last owner last renewed its lease, unless it has let go. */
 export function readLastSeenMs(folder: string): number | undefined {
   return readOwner(folder)?.renewedAtMs;

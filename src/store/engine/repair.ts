@@ -99,6 +99,7 @@ const TABLES = {
   relisted: 'run, task',
   value_files: 'run, task, role, id',
   events: 'id',
+  passing_owners: 'epoch',
   added_tasks: 'run, task',
   task_keys: 'run, key',
 };

@@ -39,6 +39,9 @@ CREATE INDEX ${place}.value_files_by_id ON value_files (id);
 -- The changes that the user has made, and steps of the run's own. key keeps one from being made twice. A pool's have run 0.
 CREATE TABLE ${place}.events (id INTEGER PRIMARY KEY, run INTEGER NOT NULL, key TEXT NOT NULL, kind TEXT NOT NULL, at INTEGER NOT NULL, message TEXT NOT NULL, UNIQUE (run, key));
 
+-- The owners that have only stored a change. They leave their range of attempt ids to the next owner.
+CREATE TABLE ${place}.passing_owners (epoch INTEGER PRIMARY KEY);
+
 -- The tasks that came from "drover add", which stay in the run although its line does not list them.
 CREATE TABLE ${place}.added_tasks (run INTEGER, task INTEGER, PRIMARY KEY (run, task)) WITHOUT ROWID;
 
