@@ -88,8 +88,8 @@ export class ChangeCheckers {
   }
 
   checkStore() {
-    for (const id of this.#cancelled)
-      world.check(!this.isCancelled(id) || this.#readState(id) === 'cancelled', STAYS_CANCELLED, () => `${id} is back`);
+    const back = [...this.#cancelled].filter((id) => this.isCancelled(id) && this.#readState(id) !== 'cancelled');
+    world.check(back.length === 0, STAYS_CANCELLED, () => `${back.join()} are no longer cancelled`);
     if (!this.#mayLoseSettings) this.#checkSettings(this.#run.store, this.#settings);
   }
 
@@ -143,7 +143,7 @@ export class ChangeCheckers {
   #checkSettings(store, options) {
     for (const [name, value] of Object.entries(options)) {
       const isKept = HAS_VALUE[name]({ spec: this.#spec, where: store.where }, value);
-      world.check(isKept, MADE_ONCE, () => `the store of ${this.#run.name} lacks ${name} = ${value}`);
+      world.check(isKept, MADE_ONCE, () => `the store of ${this.#run.name} lacks ${name} = ${String(value)}`);
     }
   }
 
