@@ -124,6 +124,9 @@ export class Steerer {
     });
     changes.asked(Object.assign(change, { process, folder: isOfPool ? POOL_FOLDER : folder }));
     process.isSteering = true;
+    // A process that waits for its answer has no effect at which it could crash.
+    if (world.strikes('clientCrash', 2))
+      world.outside.after(world.random.between(20, 1000), () => process.end('is killed'));
     this.#processes.push(process);
     return process;
   }
