@@ -4,7 +4,7 @@ import type { Command } from '@commander-js/extra-typings';
 import { previewRun } from '../admin/preview.ts';
 import { findLastChain } from '../client/background-resume.ts';
 import { RemoteRun } from '../client/remote-run.ts';
-import { startsWork } from '../client/resolve-resume.ts';
+import { mayStartWork } from '../client/resolve-resume.ts';
 import type { SteeringRequest } from '../client/steer.ts';
 import { steerIfLive } from '../client/steer.ts';
 import { submit, submitToChain } from '../client/submit.ts';
@@ -106,13 +106,12 @@ async function steerInPlace(
 
 /** A run that was kept off this host stays off it, unless it is sent elsewhere or has only its results to print. */
 function withLastChain(request: ParsedRequest): ParsedRequest {
-  const { resume = {}, options, where } = request;
-  const name = resolveRunName(resume.name);
+  const { resume, options, where } = request;
+  const name = resolveRunName(resume?.name);
   const chain = findLastChain(name);
   const stored = chain && peekStoredRun(name);
   if (!chain || !stored || (where.on ?? options.pool ?? options.detach) !== undefined) return request;
-  const mayUpdate = options.update === true || (stored.spec.in ?? stored.spec.out) !== undefined;
-  if (!mayUpdate && !startsWork(stored, resume)) return request;
+  if (!mayStartWork(stored, request)) return request;
   return { ...request, options: { ...withoutUndefined(chain.config.options), ...options } };
 }
 

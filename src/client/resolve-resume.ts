@@ -53,10 +53,12 @@ export async function resolveResume(
       spell`--env ${fromColumn} can have a placeholder only where the input is read`,
       'Repeat the "drover run" line.',
     );
+  const where = mergeSiteOptions(JSON.parse(storedWhere), request.where);
+  // A run that only prints its results here still belongs to its chain.
+  const isMoved = options.detachTo !== undefined || mayStartWork(stored, request);
   const ownPool = chooseOwnPool(
     standing ?? pool,
-    () =>
-      resolveSites(withChainSite(mergeSiteOptions(JSON.parse(storedWhere), request.where), options), folder, notify),
+    () => resolveSites(isMoved ? withChainSite(where, options) : where, folder, notify),
     request.where,
   );
   const spec = { ...applyOptions(stored.spec, options), worker: undefined, pool: standing, isPaused: undefined };
@@ -95,9 +97,14 @@ export async function resolveResume(
 }
 
 /** False if resuming only prints the stored results. */
-export function startsWork(run: StoredRun, { failed = false, verify = false, redo }: ResumeRequest): boolean {
+function startsWork(run: StoredRun, { failed = false, verify = false, redo }: ResumeRequest): boolean {
   const isMerged = !run.spec.reduce || run.merge?.state === 'done';
   return verify || redo !== undefined || !isMerged || countOpen(run) > 0 || (failed && run.failed + run.skipped > 0);
+}
+
+/** True also if the run has no work unless some of its tasks turn out to be out of date. */
+export function mayStartWork(run: StoredRun, { resume = {}, options }: ParsedRequest): boolean {
+  return startsWork(run, resume) || options.update === true || (run.spec.in ?? run.spec.out) !== undefined;
 }
 
 /** Whoever reruns failures has usually mended the code. Whoever chooses tasks wants no others to run. */
