@@ -159,7 +159,12 @@ test("Grid Engine's job gets the user's variables, and its queue does not show t
 /** Only the login node can submit and cancel. */
 function forbidSubmitting(box) {
   for (const name of ['sbatch', 'scancel'])
-    box.standIn(name, '[ -z "$SLURM_JOB_ID" ] || { echo Access denied >&2; exit 1; }; real "$@"');
+    box.standIn(
+      name,
+      `for ((pid = PPID; pid > 1; pid = $(ps -o ppid= -p $pid))); do
+        ! grep -qa -- --chain-job /proc/$pid/cmdline || { echo Access denied >&2; exit 1; }
+      done; real "$@"`,
+    );
 }
 
 const cancelJobs = async (box, count) => {
@@ -188,6 +193,7 @@ test('self-contained jobs go on from a checkpoint at their walltime, though thei
   ]);
   // A refused successor leaves no record, or a week of refusals would bury the jobs that are queued.
   expect(await box.out('ls home/runs/r/chains/1/*.job | wc -l')).toBe('10\n');
+  expect(box.read('home/runs/r/coordinator.log')).toContain('Access denied');
   await untilQueueIsEmpty(box);
 });
 
