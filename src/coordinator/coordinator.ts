@@ -147,7 +147,8 @@ export class Coordinator {
     const assignments = writer
       .adoptAssignments()
       .map((attempt) => ({ ...attempt, attemptId: attempt.attemptId - run.attemptIdOffset }));
-    const policy = { ...spec, isNeverAdopted: options.isNeverAdopted };
+    const sharesRunners = this.#standing && spec.function !== null;
+    const policy = { ...spec, isNeverAdopted: options.isNeverAdopted, sharesRunners };
     this.#inbox.post({ kind: 'runOpened', run: run.id, policy, assignments });
     if (!input) return run;
     run.feeder.storeInput(input, stopped.signal).catch((error: unknown) => {

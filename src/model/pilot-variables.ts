@@ -9,11 +9,8 @@ export const CA_CERTS_VARIABLE = 'DROVER_CA_CERTS';
 /** This variable holds `ulimit -Sn` as it was before Node raised it. Tasks get that limit back. */
 export const OPEN_FILES_VARIABLE = 'DROVER_OPEN_FILES';
 
-/** PBS and HTCondor set these to all of a job's CPUs, which each of its tasks would then use. */
-export const THREAD_COUNT_VARIABLES = [
-  ...['OMP', 'MKL', 'OPENBLAS', 'NUMEXPR', 'JULIA', 'CUBACORES', 'TF'].map((name) => `${name}_NUM_THREADS`),
-  'GOMAXPROCS',
-  'ROOT_MAX_THREADS',
-];
-/** This variable holds the thread count from before `--setup`, by which a worker knows that it is not the user's. */
+/**
+ * PBS and HTCondor set `OMP_NUM_THREADS` and its like to all of a job's CPUs. This variable holds that count from before
+ * `--setup`, by which a worker knows that it is not the user's.
+ */
 export const BATCH_THREADS_VARIABLE = 'DROVER_BATCH_THREADS';

@@ -55,6 +55,8 @@ export interface Resources {
 export interface AssignedResources extends Partial<Resources> {
   /** Another attempt of the same task is running. */
   isCopy?: boolean;
+  /** The run has only this many tasks, which is fewer than the worker's slots, so they share its CPUs. */
+  sharers?: number;
 }
 
 export const RESOURCES = ['cpus', 'memoryBytes', 'gpus'] as const;

@@ -29,6 +29,8 @@ export interface RunPolicy {
   halt: HaltPolicy | null;
   /** No later coordinator will go on with the run's attempts, as none does with a script's. */
   isNeverAdopted?: boolean;
+  /** The run's calls go to runners that other runs have warmed, and so must have the same variables. */
+  sharesRunners?: boolean;
   /** Only this worker may run the run's tasks. */
   worker?: string;
   /** This is the resource request of every task that makes none of its own. */

@@ -164,7 +164,8 @@ export class Run {
   }
 
   setPolicy(policy: RunPolicy): void {
-    this.policy = policy;
+    const { isNeverAdopted, sharesRunners } = this.policy;
+    this.policy = { isNeverAdopted, sharesRunners, ...policy };
     this.request = policy.wants ?? {};
     this.resources = resolveRequest(this.request, 0);
     this.declaresCpus ||= this.request.cpus !== undefined;

@@ -6,10 +6,8 @@ import {
   CA_CERTS_VARIABLE,
   OPEN_FILES_VARIABLE,
   PILOT_VARIABLE,
-  THREAD_COUNT_VARIABLES,
 } from '../model/pilot-variables.ts';
 import { wordOnOneLine as word } from '../model/quote.ts';
-import { countSlots } from '../model/site.ts';
 import type { Dialect } from './dialects/dialect.ts';
 import { DIALECTS, findDialect } from './dialects/registry.ts';
 import type { BatchSystem } from './enclosing-job.ts';
@@ -102,18 +100,11 @@ function withoutArray(directive: string, dialect: Dialect | undefined): string[]
 }
 
 /** Does for a job what not every batch system does by itself. */
-function buildJobPrelude({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
-  const isOneSlot = spec.slots.perCpu === 0 && spec.slots.plus === 1;
-  const threads = Math.max(1, Math.floor((spec.cpus ?? 1) / countSlots(spec.slots, spec.cpus ?? 1)));
+function buildJobPrelude({ pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
   return [
     ...(dialect.writesLog ? [] : [`exec >>${word(pilotsFolder)}/$drover_pilot.log 2>&1`]),
     ...(dialect.transfersFiles
       ? ['exec 2>&1', 'drover_files=$PWD', 'export PATH HOME=${HOME:-~} USER=${USER:-$(id -un)}']
-      : []),
-    ...(dialect.setsThreadCounts && !isOneSlot
-      ? [
-          `for drover_name in ${THREAD_COUNT_VARIABLES.join(' ')}; do [ -z "\${!drover_name}" ] || export $drover_name=${threads}; done`,
-        ]
       : []),
     ...(dialect.setsThreadCounts ? [`export ${BATCH_THREADS_VARIABLE}=\${OMP_NUM_THREADS-}`] : []),
     `cd ${word(folder)} 2>/dev/null`,

@@ -69,7 +69,9 @@ export type ValueRequest = v.InferOutput<typeof valueRequest>;
 const fileReply = message('fileReply', { id: count, bytes, error: v.nullable(v.string()) });
 export type FileReply = v.InferOutput<typeof fileReply>;
 
-const assignedResources = v.partial(v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean() }));
+const assignedResources = v.partial(
+  v.object({ cpus: amount, memoryBytes: amount, gpus: count, isCopy: v.boolean(), sharers: count }),
+);
 
 const start = { attemptId: count, slot: count, startedAtMs: amount };
 

@@ -108,7 +108,8 @@ async function main(): Promise<void> {
   const limits = computeSlotLimits(capacity.slots, workersOnHost);
   capacity.slots = limits.default.slots;
   watchProcessPressure(capacity.slots);
-  const worker = new Worker(host, limits, devices, (rule) => {
+  const ownCpus = job?.cpus ?? inputs.configured.cpus ?? capacity.cpus / workersOnHost;
+  const worker = new Worker(host, limits, ownCpus, devices, (rule) => {
     const { slots, cpuLimit } = countCapacity({ ...inputs, rule }, capacity.cpus);
     const recounted = computeSlotLimits(slots, workersOnHost);
     // A later coordinator is greeted with the new figures.

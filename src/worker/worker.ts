@@ -51,6 +51,7 @@ export class Worker {
   readonly #throttle: Throttle;
   readonly #codes: CodeCache;
   readonly #containers: ContainerSupervisors;
+  readonly #cpus: number;
   readonly #gpus: GpuAllocator;
   readonly #queue = new TaskQueue();
   readonly #checkpoints = new Map<AttemptId, string>();
@@ -61,7 +62,9 @@ export class Worker {
   #lastIdled: Slot | undefined;
   #leaving = false;
 
-  constructor(host: Host, limits: SlotLimits, devices: string[], recount: Recount) {
+  /** `cpus` leaves out those of other workers on the same machine. */
+  constructor(host: Host, limits: SlotLimits, cpus: number, devices: string[], recount: Recount) {
+    this.#cpus = cpus;
     const { slots } = limits.default;
     this.#gpus = new GpuAllocator(devices, (slot, gpu) =>
       this.#trackExit(this.#slots[slot]?.processes.endRunners((runner) => runner.gpus.includes(gpu))),
@@ -364,7 +367,8 @@ export class Worker {
       if (slot.number > 0) this.#throttle.enter();
       // A runner that had one of these GPUs holds its memory until it has exited.
       const ready = gpus && this.#exits.size > 0 ? Promise.all(this.#exits) : undefined;
-      const metShortage = await slot.run(tasks, buildResourceEnv(tasks[0], devices), ready);
+      const cpuShare = this.#cpus / (tasks[0].resources?.sharers || this.#limits.default.slots);
+      const metShortage = await slot.run(tasks, buildResourceEnv(tasks[0], devices, cpuShare), ready);
       if (slot.number > 0) this.#throttle.leave(metShortage);
       this.#gpus.release(devices);
     }

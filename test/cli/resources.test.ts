@@ -11,13 +11,34 @@ test("OMP_NUM_THREADS follows --cpus, unless it is the user's", async ({ box }) 
   const lineOf = (before, options) => box.out(`${CLEAN} ${before} drover run -j4 ${options} ${show}`);
   expect(
     await Promise.all([
-      lineOf('', ''),
+      lineOf('taskset -c 0', ''),
       lineOf('', '--cpus 3'),
       lineOf('OMP_NUM_THREADS=7', '--cpus 3'),
       lineOf('', '--cpus 3 --env OMP_NUM_THREADS=8'),
       lineOf('', '--cpus 3 --setup OMP_NUM_THREADS=9'),
     ]),
-  ).toEqual(['/\n', '3/3\n', '7/3\n', '8/3\n', '9/3\n']);
+  ).toEqual(['1/\n', '3/3\n', '7/3\n', '8/3\n', '9/3\n']);
+});
+
+test.for([
+  ['-j8 --range 1-8', '1 1 1'],
+  ['-j2 --range 1-8', '4 4 4'],
+  ['-j8 --range 1-1', '8 8 8'],
+  ['-j8 --range 1-3', '2 2 2'],
+  ['-j8 --range 1-1 --cpus 2', '2 2 2'],
+  ['-j8 --range 1-8 --env OMP_NUM_THREADS=3', '3 3 3'],
+  ['-j8 --range 1-8 --env MKL_NUM_THREADS=3', '1 1 3'],
+])('on 8 CPUs, %s gives each task the threads %s', async ([options, counts], { box }) => {
+  box.write('drover.toml', '[sites.box]\ntype = "local"\ncpus = 8\n');
+  const show = "'echo $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $MKL_NUM_THREADS # {}'";
+  expect(new Set(lines(await box.out(`${CLEAN} drover run --on box ${options} ${show}`)))).toEqual(new Set([counts]));
+});
+
+test("a function gets its share of threads, and a command's own count is not overruled", async ({ box }) => {
+  box.write('f.py', "import os\ndef f(x): return int(os.environ['OPENBLAS_NUM_THREADS'])");
+  expect(await box.out(`${CLEAN} drover run -j 64 --cpus 2 --function f.py ::: a`)).toBe('2\n');
+  const own = `'OMP_NUM_THREADS=5 sh -c "echo \\$OMP_NUM_THREADS/\\$OPENBLAS_NUM_THREADS" # {}'`;
+  expect(await box.out(`${CLEAN} drover run ${own} ::: a`)).toBe('5/\n');
 });
 
 test('tasks are packed onto what the worker has', async ({ box }) => {

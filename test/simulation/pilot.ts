@@ -42,7 +42,7 @@ export function startPilot(launch, id, pipeTo) {
   process.signal = () => process.end('is signalled before its worker is up');
   const main = async () => {
     const devices = Array.from({ length: capacity.gpus }, (_, device) => String(device));
-    const worker = new Worker(new Host({}), buildLimits(capacity), devices, (rule) => {
+    const worker = new Worker(new Host({}), buildLimits(capacity), capacity.cpus, devices, (rule) => {
       capacity.slots = countSlots(rule, capacity.cpus);
       world.count('workerResized');
       return { limits: buildLimits(capacity), cpuLimit: capacity.cpuLimit };

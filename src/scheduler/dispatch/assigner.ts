@@ -46,7 +46,7 @@ export class Assigner {
     const attemptId = turn.state.nextAttemptId++;
     run.lastAttemptId = attemptId;
     task.attempts++;
-    const resources = buildAssignedResources(task, task.live.length > 0);
+    const resources = buildAssignedResources(task, worker, task.live.length > 0);
     const hasWalltime = hasFreeSlot(worker) && hasFullWalltime(turn, worker);
     const attempt = beginAttempt(turn, worker, task, attemptId, task.attempts, hasWalltime, affinitySlot);
     attempt.isBackfill = worker.reservedFor !== undefined;

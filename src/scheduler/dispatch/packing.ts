@@ -81,12 +81,23 @@ export function mayBackfill(worker: Worker, task: Task, earlier: Task): boolean 
 }
 
 /** Once some tasks of a run say how many CPUs or GPUs they need, the others are held to what they are counted as. */
-export function buildAssignedResources({ run, resources }: Task, isCopy: boolean): AssignedResources | null {
-  if (!run.declaresCpus && !run.declaresGpus && resources.memoryBytes === 0 && !isCopy) return null;
+export function buildAssignedResources(
+  { run, resources }: Task,
+  worker: Worker,
+  isCopy: boolean,
+): AssignedResources | null {
+  // The count is of all the run's tasks and not of those that are left, so that each has the same threads whenever it runs.
+  const isFew =
+    !run.inputOpen &&
+    !run.policy.sharesRunners &&
+    run.total < worker.slots &&
+    (worker.assignedByRun.get(run) ?? 0) === worker.assigned.size;
+  if (!run.declaresCpus && !run.declaresGpus && resources.memoryBytes === 0 && !isCopy && !isFew) return null;
   return {
     cpus: run.declaresCpus ? resources.cpus : undefined,
     memoryBytes: resources.memoryBytes || undefined,
     gpus: run.declaresGpus ? resources.gpus : undefined,
     isCopy: isCopy || undefined,
+    sharers: isFew ? run.total : undefined,
   };
 }

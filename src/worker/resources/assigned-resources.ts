@@ -1,7 +1,8 @@
 /** Chooses an attempt's GPUs, and builds the variables that tell it what it was assigned. */
-import { BATCH_THREADS_VARIABLE, THREAD_COUNT_VARIABLES } from '../../model/pilot-variables.ts';
+
 import { MIB } from '../../model/units.ts';
 import type { Assignment } from '../run-context.ts';
+import { buildThreadVariables } from './thread-counts.ts';
 
 export type ResourceEnv = Record<string, string>;
 
@@ -46,21 +47,16 @@ export class GpuAllocator {
   }
 }
 
-/** A function is not told its memory, since each other amount would need another runner. */
-export function buildResourceEnv({ resources, context }: Assignment, devices: string[]): ResourceEnv | undefined {
-  if (!resources) return undefined;
-  const { cpus, memoryBytes, gpus } = resources;
-  const { env, work } = context.spec;
-  const variables: ResourceEnv = {};
+/**
+ * `cpuShare` is what a task has if it asks for no CPUs. A function is not told its memory, since each other amount would
+ * need another runner.
+ */
+export function buildResourceEnv(assignment: Assignment, devices: string[], cpuShare: number): ResourceEnv {
+  const { cpus, memoryBytes, gpus } = assignment.resources ?? {};
+  const variables = buildThreadVariables(assignment, cpus ?? cpuShare);
+  if (cpus !== undefined) variables.DROVER_CPUS = String(cpus);
   if (gpus !== undefined) variables.CUDA_VISIBLE_DEVICES = devices.join();
-  if (memoryBytes !== undefined && work.kind === 'command')
+  if (memoryBytes !== undefined && assignment.context.spec.work.kind === 'command')
     variables.DROVER_MEMORY_MB = String(Math.ceil(memoryBytes / MIB));
-  if (cpus === undefined) return Object.keys(variables).length > 0 ? variables : undefined;
-  variables.DROVER_CPUS = String(cpus);
-  for (const name of THREAD_COUNT_VARIABLES) {
-    const inherited = process.env[name];
-    const isDroversToSet = inherited ? inherited === process.env[BATCH_THREADS_VARIABLE] : name === 'OMP_NUM_THREADS';
-    if (isDroversToSet && !(name in env)) variables[name] = String(Math.max(1, Math.floor(cpus)));
-  }
   return variables;
 }
