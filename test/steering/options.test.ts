@@ -149,7 +149,7 @@ test('a pool adopts the running task of a run that was steered while the pool wa
   await untilStarted(box, 1);
   await killCoordinator(box, 'r');
   await box.out('drover set r --retries 1; drover add r ::: b; drover serve --pool lab --detach');
-  await box.untilStatus(({ tasks }) => tasks.running > 0, 'r');
+  await box.untilStatus((status) => status.tasks.running > 0, 'r');
   await box.out('touch go; drover wait r; drover stop --pool lab');
   expect(started(box)).toEqual(['a', 'b']);
 });
