@@ -7,15 +7,20 @@ import type { Coordinator } from '../coordinator/coordinator.ts';
 import type { Context } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
 import type { PilotFault, PilotInfo } from '../model/pilot.ts';
+import type { Resources } from '../model/resources.ts';
+import { formatResources, isWithin } from '../model/resources.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
+import { countSlots } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import { parseRequest } from '../options/request.ts';
+import { choosePilotSize, describeLimit } from '../scheduler/autoscale/pilot-size.ts';
 import type { WorkerView } from '../scheduler/explain/snapshot.ts';
-import type { SiteFailure } from '../scheduler/state.ts';
+import { Site, type SiteFailure } from '../scheduler/state.ts';
 import { openPoolServer } from '../server/pool-server.ts';
 import { resolveSites } from '../server/sites.ts';
 import { checkCommands } from '../sites/check.ts';
+import { applyPilotSize } from '../sites/launch-config.ts';
 import { getSiteType } from '../sites/registry.ts';
 import { resolvePoolOptions } from '../sites/specs.ts';
 import { pilotFile, scriptPoolsFolder } from '../store/layout.ts';
@@ -24,7 +29,7 @@ import type { Store } from '../store/store.ts';
 import { nowMs } from '../system/clock.ts';
 import { readIfExists } from '../system/files.ts';
 
-const STEPS = ['scheduler commands', 'submission', 'start', 'Node', 'connection', 'task', 'cancel'] as const;
+const STEPS = ['scheduler commands', 'request', 'submission', 'start', 'Node', 'connection', 'task', 'cancel'] as const;
 type Step = (typeof STEPS)[number];
 
 export interface Finding {
@@ -40,6 +45,8 @@ export interface Finding {
 const TASK_TIMEOUT_MS = 60 * SECOND_MS;
 const NOTIFY_AFTER_MS = 15 * SECOND_MS;
 const TEST_COMMAND = '"/proc/$DROVER_WORKER_PID/exe" --version 2>/dev/null || echo; pwd';
+const REQUEST_REMEDY =
+  'Check -j, --cpus, --memory, --gpus, --queue, --account, --walltime, --submit-arg and --submit-file.';
 const LINK_DESCRIPTIONS = {
   pipe: "on the pilot's own pipes",
   tcp: 'the worker dialled in',
@@ -69,33 +76,53 @@ const DIAGNOSES: { fault?: PilotFault; output?: RegExp; step: Step; remedy: stri
   },
 ];
 
-/** Fallback sites are tried too, and each SSH host on its own. A pilot may take `timeoutMs` to connect. */
+/**
+ * Fallback sites are tried too, and each SSH host on its own. A pilot is sized for tasks that each need `task`, and may
+ * take `timeoutMs` to connect.
+ */
 export async function diagnoseSites(
-  request: { where: WhereOptions; timeoutMs: number },
+  request: { where: WhereOptions; task: Resources; timeoutMs: number },
   context: Context,
   tell: (finding: Finding) => void,
 ): Promise<void> {
-  const { where, sites } = resolveSites(request.where, '.', context.notify);
+  const said = new Set<string>();
+  const notify = (message: string): void => {
+    if (!said.has(message)) context.notify(message);
+    for (const line of message.split('\n')) said.add(line);
+  };
+  const { where, sites } = resolveSites(request.where, '.', notify);
   for (const site of sites) {
     const onePilot = { ...site, workers: 1, minWorkers: 1, isFallbackOnly: false, fallback: null };
     for (const host of site.hosts ?? [undefined]) {
       const spec = host === undefined ? onePilot : { ...onePilot, hosts: [host] };
       const label = host === undefined ? site.name : `${site.name} on ${host}`;
-      const trial = new SiteTrial(spec, (finding) => tell({ site: label, ...finding }), context);
+      const trial = new SiteTrial(spec, request.task, (finding) => tell({ site: label, ...finding }), {
+        ...context,
+        notify,
+      });
       await trial.run(resolvePoolOptions(where, sites), request.timeoutMs);
       context.signal.throwIfAborted();
     }
   }
 }
 
+/** What Drover leaves to the submit file or to the site is not named. */
+function describeRequest({ nodes, cpus, memoryBytes, gpus, walltimeMs }: SiteSpec): string {
+  const amounts = [cpus && plural(cpus, 'CPU'), memoryBytes && formatBytes(memoryBytes), gpus && plural(gpus, 'GPU')];
+  const each = amounts.filter(Boolean).join(', ');
+  return `${plural(nodes, 'node')}${each && ` with ${each}`}, for ${formatDuration(walltimeMs ?? 0)}`;
+}
+
 class SiteTrial {
   readonly #spec: SiteSpec;
+  readonly #task: Resources;
   readonly #tell: (finding: Omit<Finding, 'site'>) => void;
   readonly #context: Context;
   #reportedSteps = 0;
 
-  constructor(spec: SiteSpec, tell: (finding: Omit<Finding, 'site'>) => void, context: Context) {
+  constructor(spec: SiteSpec, task: Resources, tell: (finding: Omit<Finding, 'site'>) => void, context: Context) {
     this.#spec = spec;
+    this.#task = task;
     this.#tell = tell;
     this.#context = context;
   }
@@ -109,13 +136,15 @@ class SiteTrial {
     }
     const programs = getSiteType(this.#spec.type).commands?.(this.#spec) ?? [];
     this.#pass('scheduler commands', programs.join(', ') || 'none are needed');
+    const sized = await this.#tryRequest();
+    if (!sized) return;
     const pool = await openPoolServer({
       folder: join(scriptPoolsFolder(), randomUUID()),
       signal: this.#context.signal,
       notify: () => {},
       disposable: true,
       isShared: true,
-      chooseSites: () => ({ where, only: [this.#spec], workdir: process.cwd() }),
+      chooseSites: () => ({ where, only: [sized], workdir: process.cwd() }),
     });
     const { store, coordinator } = pool.start().serve();
     const served = keepAlive(pool.served);
@@ -131,6 +160,40 @@ class SiteTrial {
       if (pool.hasLeftPilots) this.#tell({ step: 'cancel', ok: false, message, detail, remedy });
       else if (hasSubmittedPilot) this.#tell({ step: 'cancel', ok: true, message: 'the pilot is gone' });
     }
+  }
+
+  /** Gives the site with its pilot sized as a run's would be, unless that pilot could never run. */
+  async #tryRequest(): Promise<SiteSpec | undefined> {
+    const site = new Site(this.#spec);
+    const siteType = getSiteType(this.#spec.type);
+    if (!siteType.tryRequest) {
+      this.#pass('request', 'a worker takes what its machine has');
+      return this.#spec;
+    }
+    const size = choosePilotSize(site, this.#task);
+    if (size === undefined) {
+      const message = `no pilot can hold a task of ${formatResources(this.#task)}: ${describeLimit(site, this.#task)}`;
+      return void this.#fail('request', { message });
+    }
+    const spec = applyPilotSize(this.#spec, size);
+    try {
+      const { request, notices, refusal } = await siteType.tryRequest(spec, process.cwd());
+      for (const notice of notices) this.#context.notify(notice);
+      if (refusal === undefined) {
+        this.#report({ step: 'request', ok: true, message: describeRequest(spec), detail: request.join('\n') });
+        return spec;
+      }
+      const shrinks = size && countSlots(spec.slots, spec.cpus ?? 1) > 1;
+      this.#fail('request', {
+        message: `${spec.name} can never run a pilot of ${describeRequest(spec)}`,
+        detail: [...request, refusal].join('\n'),
+        hint: `${REQUEST_REMEDY}${shrinks ? ' If the size is the cause, a run goes on to try pilots of fewer slots.' : ''}`,
+      });
+    } catch (error) {
+      if (!(error instanceof DroverError)) throw error;
+      this.#fail('request', error);
+    }
+    return undefined;
   }
 
   async #awaitWorker(coordinator: Coordinator, store: Store, timeoutMs: number): Promise<WorkerView | undefined> {
@@ -197,6 +260,10 @@ class SiteTrial {
     if (outcome?.error !== null) {
       const hint = 'Work in a folder that the node can see, or send files with --file.';
       return this.#fail('task', { message: outcome?.error ?? 'it did not run', hint });
+    }
+    if (!isWithin({ ...this.#task, cpus: 0 }, worker.granted)) {
+      const message = `the worker has too little for a task of ${formatResources(this.#task)}`;
+      return this.#fail('task', { message, hint: 'Check --memory, --gpus and --submit-arg.' });
     }
     const inScratch = 'ran in a scratch folder, since the node lacks this one: use --file and --return';
     this.#pass('task', folder === process.cwd() ? `ran in ${folder}` : inScratch);

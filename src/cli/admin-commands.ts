@@ -5,14 +5,15 @@ import { cancelRun } from '../admin/cancel.ts';
 import { cleanRuns } from '../admin/clean.ts';
 import { diagnoseSites, type Finding } from '../admin/doctor.ts';
 import { isEveryTask } from '../model/choice.ts';
+import { resolveRequest } from '../model/resources.ts';
 import { formatBytes, parseDuration, plural } from '../model/units.ts';
-import { parseSiteOptions } from '../options/parse.ts';
+import { parseRunOptions, parseSiteOptions } from '../options/parse.ts';
 import * as values from '../options/values.ts';
 import { formatStatusLine } from '../results/status-text.ts';
 import { addChoiceOptions } from './choice-options.ts';
 import type { CliContext } from './cli-context.ts';
 import { JSON_OPTION, RUN_ARGUMENT } from './help.ts';
-import { addSiteFlags } from './option-flags.ts';
+import { addRunFlags, addSiteFlags } from './option-flags.ts';
 import { EXIT } from './output/summary.ts';
 import { steerAndPrint } from './steering-commands.ts';
 
@@ -35,11 +36,13 @@ function doctorCommand(cli: CliContext): Command {
       values.named('--timeout', values.positiveDuration),
     )
     .option('--json', 'print the steps as JSON');
+  const needs = addRunFlags(command, 'resume', ['cpus', 'memory', 'gpus']);
   const sites = addSiteFlags(command);
   typed.action(async ({ timeout = DEFAULT_TIMEOUT_MS, json }) => {
     const steps: Finding[] = [];
     cli.catchSignals();
-    await diagnoseSites({ where: parseSiteOptions(sites()), timeoutMs: timeout }, cli.context, (finding) => {
+    const task = resolveRequest(parseRunOptions(needs, 'resume'), 0);
+    await diagnoseSites({ where: parseSiteOptions(sites()), task, timeoutMs: timeout }, cli.context, (finding) => {
       const heading = steps.at(-1)?.site === finding.site ? '' : `${finding.site}\n`;
       if (!json) cli.terminal.write('stdout', `${heading}${formatFinding(finding)}\n`);
       steps.push(finding);

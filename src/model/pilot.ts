@@ -87,6 +87,8 @@ export type SubmitResult =
       /** `invalid` can never succeed, `limit` is the user's quota of jobs, and `unclear` may have gone through. */
       kind: 'refused' | 'invalid' | 'limit' | 'unclear';
       detail: string;
+      /** A refusal has a hint if its cause is known, and a smaller pilot would fare no better. */
+      hint?: string;
     };
 
 /** A fault is the step at which a pilot failed to become a worker. `login` is the connection to its host. */

@@ -2,6 +2,7 @@
  * These handlers take in what sites say of pilots. A batch system is slow and sometimes wrong, so a failed query means
  * unknown, a pilot must be missing twice to be gone, and a connected worker outranks any listing.
  */
+import type { SubmitResult } from '../model/pilot.ts';
 import {
   type CancelFailure,
   isAdoptable,
@@ -118,23 +119,25 @@ export function onPilotsSubmitted(turn: Turn, { site: name, submission }: EventO
     } else if (submission.kind === 'unclear') {
       if (awaited) updatePilot(turn, pilot, { state: 'unconfirmed' });
     } else {
-      if (!triesFewer && submission.kind !== 'limit') noteRefusal(turn, pilot, submission.detail, submission.kind);
+      if (!triesFewer && submission.kind !== 'limit') noteRefusal(turn, pilot, submission);
       endPilot(turn, pilot, submission.detail);
     }
   }
 }
 
-function noteRefusal(turn: Turn, pilot: Pilot, detail: string, kind: string): void {
+function noteRefusal(turn: Turn, pilot: Pilot, refusal: Exclude<SubmitResult, { kind: 'accepted' }>): void {
+  const { kind, detail } = refusal;
   const { name, capabilities } = pilot.site.spec;
   // The site may not know an excluded node by that name, or may have no other node.
   if (pilot.site.excludesNodes && turn.state.excludedNodes.size > 0) {
     pilot.site.excludesNodes = false;
     return;
   }
-  if (isRefusedForSize(pilot, detail)) return noteRefusedSize(pilot, detail);
-  const hint = capabilities.hasQueue
+  if (refusal.hint === undefined && isRefusedForSize(pilot, detail)) return noteRefusedSize(pilot, detail);
+  const usualHint = capabilities.hasQueue
     ? `Check --queue, --account, --walltime, -j, --submit-arg and --submit-file.${turn.state.sites.size > 1 ? ' They go to every site of --on; drover.toml gives each its own.' : ''}`
     : undefined;
+  const hint = refusal.hint ?? usualHint;
   const weight = kind === 'invalid' ? MAX_SITE_FAILURES : 1;
   noteSiteFailure(turn, pilot, { message: `${name} refused a pilot`, detail, hint, fault: 'submission' }, weight);
 }

@@ -1,8 +1,10 @@
 /** The driver of all batch systems. A dialect only translates, and this driver runs, times out and explains. */
+
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { UNREACHABLE_HINT, unreachableFile } from '../model/access.ts';
 import { bytesFromText } from '../model/bytes.ts';
+import { DroverError } from '../model/errors.ts';
 import {
   type CancelFailure,
   type JobState,
@@ -13,12 +15,13 @@ import {
   parsePilotId,
   type SubmitResult,
 } from '../model/pilot.ts';
+import type { SiteSpec } from '../model/site.ts';
 import { MINUTE_MS, plural, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { OWNER_ONLY_FOLDER, readIfExists } from '../system/files.ts';
 import { Attachment } from './attach.ts';
 import { describeResult, waitForOrphanedCommand } from './command.ts';
-import type { Command, Dialect, JobRef, ListedJob } from './dialects/dialect.ts';
+import type { Command, Dialect, JobRef, JobRequest, ListedJob } from './dialects/dialect.ts';
 import { DIALECTS } from './dialects/registry.ts';
 import type { BatchSystem } from './enclosing-job.ts';
 import {
@@ -45,6 +48,13 @@ interface SubmissionPlan {
   id: string;
   command: Command<SubmitResult>;
   files: { kind: PilotFileKind; text: string }[];
+  /** These say what Drover's options have replaced. */
+  notices: string[];
+}
+
+/** Gives the request of a pilot that is only checked or shown, and has no files. */
+export function buildTrialRequest(spec: SiteSpec): JobRequest {
+  return { spec, name: 'drover-trial', arraySize: null, stem: 'pilot', inputFiles: [] };
 }
 
 export function planSubmission(launch: LaunchConfig, system: BatchSystem, pilots: string[]): SubmissionPlan {
@@ -58,10 +68,12 @@ export function planSubmission(launch: LaunchConfig, system: BatchSystem, pilots
     excludedNodes: launch.excludedNodes,
     inputFiles: [launch.worker, launch.node ?? []].flat(),
   };
+  const { lines, notices } = dialect.merge(request);
+  const directives = dialect.buildDescription ? [] : lines;
   const files: SubmissionPlan['files'] = [];
   if (dialect.buildDescription) files.push({ kind: 'sub', text: dialect.buildDescription(request) });
-  files.push({ kind: 'sh', text: buildPilotScript(launch, { id, isArray: index !== null, system }) });
-  return { id, command: dialect.submit(request), files };
+  files.push({ kind: 'sh', text: buildPilotScript(launch, { id, isArray: index !== null, system, directives }) });
+  return { id, command: dialect.submit(request), files, notices };
 }
 
 export class BatchDriver implements SiteDriver {
@@ -75,6 +87,9 @@ export class BatchDriver implements SiteDriver {
   readonly #attachments = new Map<string, Attachment[]>();
   /** For each size of pilot, this holds when the queued ones are next inspected and what was found last time. */
   readonly #inspections = new Map<string, { atMs: number; finding?: JobState }>();
+  /** Each job that is stuck in a way that may pass has here the time when it was first seen so. */
+  readonly #stuckSinceMs = new Map<string, number>();
+  #notified: Set<string> | undefined;
 
   constructor(system: BatchSystem, context: SiteContext) {
     this.#system = system;
@@ -89,11 +104,15 @@ export class BatchDriver implements SiteDriver {
     const context = this.#context;
     const launch = await this.#remoteCopy.locate();
     if (typeof launch === 'string') return { kind: 'refused', detail: launch };
-    const { id, command, files } = planSubmission(
-      applyPilotRequest({ ...launch, spec: context.spec }, request),
-      this.#system,
-      pilots,
-    );
+    let plan: SubmissionPlan;
+    try {
+      plan = planSubmission(applyPilotRequest({ ...launch, spec: context.spec }, request), this.#system, pilots);
+    } catch (error) {
+      if (!(error instanceof DroverError)) throw error;
+      return { kind: 'invalid', detail: error.message, hint: error.hint };
+    }
+    const { id, command, files, notices } = plan;
+    this.#notifyOnce(notices);
     for (const { kind, text } of files)
       writeFileSync(pilotPath(context, id, kind), bytesFromText(text), { mode: OWNER_ONLY_FOLDER });
     const failure = await this.#remoteCopy.upload([
@@ -106,12 +125,17 @@ export class BatchDriver implements SiteDriver {
     if (result.status === 'unfinished') return { kind: 'unclear', detail: result.stderr };
     const submission = command.parse(result);
     if (submission.kind === 'accepted') for (const job of submission.jobs) this.#ownJobs.add(job);
-    return submission;
+    if (submission.kind !== 'limit' || pilots.length > 1) return submission;
+    const inquiry = this.#dialect.checkLimit?.(submission.detail, context.spec);
+    const hint = inquiry && (await this.#submitHost.ask(inquiry, QUERY_TIMEOUT_MS));
+    // The refusal is tried again a few times, since the user's last job may have ended just now.
+    return hint === undefined ? submission : { kind: 'refused', detail: submission.detail, hint };
   }
 
   async list(pilots: PilotRef[]): Promise<PilotListing> {
     const found = await this.#findJobs(pilots);
     if (typeof found === 'string') return { ok: false, detail: found };
+    for (const job of found) if (job) this.#applyPatience(job);
     const sizes = pilots.map(({ size }) => JSON.stringify(size));
     for (const size of this.#inspections.keys()) if (!sizes.includes(size)) this.#inspections.delete(size);
     for (const size of new Set(sizes)) {
@@ -150,6 +174,24 @@ export class BatchDriver implements SiteDriver {
   async close(allPilotsEnded: boolean): Promise<void> {
     for (const pilot of this.#attachments.keys()) this.forget(pilot);
     if (allPilotsEnded) await this.#remoteCopy.remove();
+  }
+
+  /** What the site's own options replace was said when the site was chosen. The needs of tasks can replace more. */
+  #notifyOnce(notices: string[]): void {
+    this.#notified ??= new Set(this.#dialect.merge(buildTrialRequest(this.#context.spec)).notices);
+    for (const notice of notices) {
+      if (!this.#notified.has(notice)) this.#context.notify(notice);
+      this.#notified.add(notice);
+    }
+  }
+
+  #applyPatience(listed: ListedJob): void {
+    const { job, state, patienceMs } = listed;
+    if (state.kind !== 'stuck' || patienceMs === undefined) return void this.#stuckSinceMs.delete(job);
+    const sinceMs = this.#stuckSinceMs.get(job) ?? nowMs();
+    this.#stuckSinceMs.set(job, sinceMs);
+    if (nowMs() < sinceMs + patienceMs)
+      listed.state = { kind: 'queued', reason: state.reason.replace(/^cannot start: /, '') };
   }
 
   /** Gives each pilot's job if it is listed, or else the reason why nothing is known. */
@@ -198,9 +240,7 @@ export class BatchDriver implements SiteDriver {
     const inspection = this.#inspections.get(size);
     const subject = stuck ?? (nowMs() >= (inspection?.atMs ?? Infinity) ? queued[0] : undefined);
     const command = subject && this.#dialect.inspect?.(subject);
-    const finding = command
-      ? command.parse(await this.#submitHost.run(command, QUERY_TIMEOUT_MS))
-      : inspection?.finding;
+    const finding = command ? await this.#submitHost.ask(command, QUERY_TIMEOUT_MS) : inspection?.finding;
     if (command && !stuck) this.#inspections.set(size, { atMs: nowMs() + INSPECT_GAP_MS, finding });
     for (const job of jobs) if (finding && job.state.kind === (stuck ? 'stuck' : 'queued')) job.state = finding;
   }

@@ -2,12 +2,17 @@
  * Finds out what the batch job around this process was allocated, which each batch system says in its own way. The
  * worker bundles this file, so it imports nothing else of sites/.
  */
-import { MIB, SECOND_MS } from '../model/units.ts';
-import { readIfExists } from '../system/files.ts';
+
+import { spawnSync } from 'node:child_process';
+import { sumBy } from '../model/sum.ts';
+import { KIB, MIB, SECOND_MS } from '../model/units.ts';
+import { findProgram, readIfExists } from '../system/files.ts';
 
 /** A job of one system may have another's variables too, so the first of these whose variables are set is taken. */
 const DETECTION_ORDER = ['htcondor', 'slurm', 'torque', 'pbs', 'lsf', 'sge'] as const;
 export type BatchSystem = (typeof DETECTION_ORDER)[number];
+
+const QUERY_TIMEOUT_MS = 10 * SECOND_MS;
 
 type Environment = NodeJS.ProcessEnv;
 type HostSlots = [host: string, count: number];
@@ -22,6 +27,10 @@ export interface EnclosingJob {
   gpus?: number;
   /** These are the GPUs' names, as CUDA has them. */
   devices?: string[];
+  /** This number tells the job from the others on its node, on a system that may not name its GPUs. */
+  placeOnNode?: number;
+  /** This process has the job's variables, but may be on none of its nodes. */
+  isOutside?: boolean;
   scratch?: string;
   /** This time is on the node's calendar clock. */
   endsAtMs?: number;
@@ -60,12 +69,18 @@ const READERS: Record<BatchSystem, Reader> = {
   slurm(env) {
     if (!env.SLURM_JOB_ID) return undefined;
     const cpus = parseAmount(env.SLURM_CPUS_ON_NODE);
+    const gpus = parseAmount(env.SLURM_GPUS_ON_NODE);
     return {
       id: env.SLURM_JOB_ID,
       nodes: parseAmount(env.SLURM_JOB_NUM_NODES ?? env.SLURM_NNODES) ?? 1,
       cpus,
-      memoryBytes: parseAmount(env.SLURM_MEM_PER_NODE, MIB) ?? parseAmount(env.SLURM_MEM_PER_CPU, MIB * (cpus ?? 1)),
-      gpus: parseAmount(env.SLURM_GPUS_ON_NODE),
+      memoryBytes:
+        parseAmount(env.SLURM_MEM_PER_NODE, MIB) ??
+        parseAmount(env.SLURM_MEM_PER_CPU, MIB * (cpus ?? 1)) ??
+        (gpus && parseAmount(env.SLURM_MEM_PER_GPU, MIB * gpus)),
+      gpus,
+      // salloc leaves its command on the login node, and only Slurm's daemon on a node sets this variable.
+      isOutside: !env.SLURMD_NODENAME,
       devices: parseList(env.SLURM_STEP_GPUS ?? env.SLURM_JOB_GPUS),
       scratch: env.SLURM_TMPDIR,
       endsAtMs: parseAmount(env.SLURM_JOB_END_TIME, SECOND_MS),
@@ -80,13 +95,15 @@ const READERS: Record<BatchSystem, Reader> = {
       ...limits.map((limit) => started + (parseAmount(limit) ?? Infinity)),
       parseAmount(machine.GLIDEIN_ToDie) ?? Infinity,
     ];
+    const devices = parseList(job.AssignedGPUs ?? machine.AssignedGPUs)?.map((name) => name.replace(/^CUDA/, ''));
     return {
       id: `${job.ClusterId}.${job.ProcId}`,
       nodes: 1,
       cpus: parseAmount(job.CpusProvisioned) ?? parseAmount(machine.Cpus),
       memoryBytes: parseAmount(job.MemoryProvisioned, MIB) ?? parseAmount(machine.Memory, MIB),
-      gpus: parseAmount(job.GPUsProvisioned) ?? parseAmount(machine.GPUs),
-      devices: parseList(job.AssignedGPUs ?? machine.AssignedGPUs)?.map((name) => name.replace(/^CUDA/, '')),
+      // A slot without GPUs still has a CUDA_VISIBLE_DEVICES, with a number that no device has.
+      gpus: parseAmount(job.GPUsProvisioned) ?? parseAmount(machine.GPUs) ?? devices?.length ?? 0,
+      devices,
       scratch: env._CONDOR_SCRATCH_DIR,
       endsAtMs: Number.isFinite(Math.min(...ends)) ? Math.min(...ends) * SECOND_MS : undefined,
     };
@@ -105,9 +122,12 @@ const READERS: Record<BatchSystem, Reader> = {
       ...(devices.length > 0 && { gpus: devices.length, devices }),
     };
   },
-  // PBS's node file has a line for each chunk, or for each MPI process.
-  pbs: (env, host) =>
-    env.PBS_JOBID ? { id: env.PBS_JOBID, ...readPbsNodeFile(env, host), cpus: parseAmount(env.NCPUS) } : undefined,
+  // PBS's node file has a line for each MPI process, or else for each chunk, and NCPUS counts the threads of one.
+  pbs(env, host) {
+    if (!env.PBS_JOBID) return undefined;
+    const { nodes, cpus: processes } = readPbsNodeFile(env, host);
+    return { id: env.PBS_JOBID, nodes, cpus: parseAmount(env.NCPUS, processes) ?? processes };
+  },
   lsf(env, host) {
     if (!env.LSB_JOBID) return undefined;
     const pairs = [...(env.LSB_MCPU_HOSTS ?? '').matchAll(/(\S+) (\d+)/g)];
@@ -131,4 +151,36 @@ export function detectEnclosingJob(env: Environment, host: string, only?: string
     if (job) return { system, ...job };
   }
   return undefined;
+}
+
+/** No variable of PBS has a job's GPUs or memory, nor its CPUs if it sets `ompthreads`. Its server is asked for those. */
+export function completeEnclosingJob(job: EnclosingJob, env: Environment, host: string): EnclosingJob {
+  if (job.system !== 'pbs') return job;
+  const installed =
+    env.PBS_EXEC ?? /^PBS_EXEC=(.*)/m.exec(readIfExists(env.PBS_CONF_FILE ?? '/etc/pbs.conf') ?? '')?.[1];
+  const qstat = findProgram('qstat', [installed ? `${installed}/bin` : [], env.PATH ?? []].flat().join(':'), '.');
+  const listing =
+    qstat && spawnSync(qstat, ['-f', job.id], { env, encoding: 'utf8', timeout: QUERY_TIMEOUT_MS }).stdout;
+  const read = (name: string): string =>
+    new RegExp(`^ +${name} = (.*)`, 'm').exec((listing ?? '').replaceAll('\n\t', ''))?.[1] ?? '';
+  // Both lists have an entry for each chunk, as in `a/0*8+b/1*8` and `(a:ncpus=8)+(b[0]:ncpus=4+b[1]:ncpus=4)`.
+  const chunks = read('exec_vnode').match(/\([^)]*\)/g) ?? [];
+  const here = [...read('exec_host').matchAll(/([^+/]+)\/(\d+)/g)].flatMap(([, name = '', place], at) =>
+    job.nodes === 1 || name.split('.')[0] === host.split('.')[0] ? { place, chunk: chunks[at] ?? '' } : [],
+  );
+  const sum = (resource: string): number | undefined => {
+    const amounts = here.flatMap(({ chunk }) => [...chunk.matchAll(new RegExp(`:${resource}=(\\d+)([kmgt]?)`, 'gi'))]);
+    const total = sumBy(
+      amounts,
+      ([, digits, unit]) => Number(digits) * KIB ** (unit ? ' kmgt'.indexOf(unit.toLowerCase()) : 0),
+    );
+    return total || undefined;
+  };
+  return {
+    ...job,
+    cpus: sum('ncpus') ?? job.cpus,
+    memoryBytes: sum('mem'),
+    gpus: sum('ngpus'),
+    placeOnNode: Number(here[0]?.place ?? 0),
+  };
 }

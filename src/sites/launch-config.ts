@@ -1,5 +1,7 @@
 /** A launch config tells a site how to launch a pilot, and where the pilot's files are. */
+
 import { join } from 'node:path';
+import type { PilotSize } from '../model/pilot.ts';
 import { FAULT_PREFIX, type PilotFailure, type PilotRequest } from '../model/pilot.ts';
 import type { Container } from '../model/run.ts';
 import type { SiteSpec } from '../model/site.ts';
@@ -38,16 +40,12 @@ export function applyPilotRequest(
   launch: LaunchConfig,
   { size, seat, excludedNodes }: Pick<PilotRequest, 'size' | 'seat' | 'excludedNodes'>,
 ): LaunchConfig {
-  const { spec } = launch;
-  const { cpus = spec.cpus, memoryBytes = spec.memoryBytes, gpus = spec.gpus, slots, split } = size ?? {};
-  const rule = slots === undefined ? spec.slots : { perCpu: 0, plus: slots };
-  return {
-    ...launch,
-    slotMultiplier: split,
-    seat,
-    excludedNodes,
-    spec: { ...spec, cpus, memoryBytes, gpus, slots: rule },
-  };
+  return { ...launch, slotMultiplier: size?.split, seat, excludedNodes, spec: applyPilotSize(launch.spec, size) };
+}
+
+export function applyPilotSize(spec: SiteSpec, size: PilotSize | null): SiteSpec {
+  const { cpus = spec.cpus, memoryBytes = spec.memoryBytes, gpus = spec.gpus, slots } = size ?? {};
+  return { ...spec, cpus, memoryBytes, gpus, slots: slots === undefined ? spec.slots : { perCpu: 0, plus: slots } };
 }
 
 /** The name marks a pilot's processes, or names a submission's job. No other pool has it. */

@@ -46,16 +46,20 @@ interface ScriptOptions {
   isArray?: boolean;
   /** The pilot runs under this batch system. */
   system?: BatchSystem;
+  /** These lines of the submit file are addressed to that system. */
+  directives?: string[];
 }
 
 /** In a remote shell, `$drover_files` is already set to the folder that the worker was received in. */
-export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: ScriptOptions): string {
+export function buildPilotScript(
+  launch: LaunchConfig,
+  { id, isArray, system, directives = [] }: ScriptOptions,
+): string {
   const { spec } = launch;
   const dialect = system && DIALECTS[system];
   const submitter = findDialect(spec);
   // Where a description is submitted in place of the script, the user's submit file is part of that.
   const base = (submitter && !submitter.buildDescription ? (spec.submitBase ?? '') : '').split(/\r?\n/);
-  const isDirective = (line: string): boolean => dialect?.directive?.test(line) ?? false;
   const commands = base.some((line) => /^\s*[^#\s]/.test(line)) ? base.join('\n') : undefined;
   const { coordinator } = launch;
   const isMultiNode = !coordinator && (spec.nodes > 1 || spec.launcher !== undefined);
@@ -68,7 +72,7 @@ export function buildPilotScript(launch: LaunchConfig, { id, isArray, system }: 
       ];
   return [
     '#!/usr/bin/env bash',
-    ...base.filter(isDirective).flatMap((line) => withoutArray(line, dialect)),
+    ...directives,
     `drover_pilot=${id}${isArray ? `_${dialect?.arrayIndex}` : ''}`,
     ...(coordinator ? [] : [`export ${PILOT_VARIABLE}=${uniqueName(launch, '$drover_pilot')}`]),
     ...(submitter ? buildJobPrelude(launch, submitter) : []),
@@ -92,11 +96,6 @@ function buildCoordinatorStart({ args, env }: NonNullable<LaunchConfig['coordina
     `export ${OPEN_FILES_VARIABLE}=$(ulimit -Sn)`,
     `exec "$drover_node" ${args.map((arg) => word(arg)).join(' ')}`,
   ];
-}
-
-function withoutArray(directive: string, dialect: Dialect | undefined): string[] {
-  const rest = dialect?.arrayOption ? directive.replace(new RegExp(dialect.arrayOption, 'g'), '') : directive;
-  return /\s-/.test(rest) ? [rest] : [];
 }
 
 /** Does for a job what not every batch system does by itself. */

@@ -3,7 +3,8 @@
  * which every login shell and wrapper passes on unharmed, and the script goes on its stdin. A login may print
  * anything, so the script says what it wants in lines that begin with a marker.
  */
-import type { ChildProcessWithoutNullStreams } from 'node:child_process';
+
+import { type ChildProcessWithoutNullStreams, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { createReadStream, statSync } from 'node:fs';
 import { basename } from 'node:path';
@@ -12,21 +13,32 @@ import { bytesFromText } from '../model/bytes.ts';
 import { usageError } from '../model/errors.ts';
 import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
-import { KIB } from '../model/units.ts';
+import { KIB, SECOND_MS } from '../model/units.ts';
 import { spawnDetached } from '../system/spawn.ts';
 import { isInstalled } from './command.ts';
 
 export const SHELL_ARGV = ['bash', '-s'];
 const MAX_LINE_BYTES = 64 * KIB;
+const VERSION_TIMEOUT_MS = 5 * SECOND_MS;
 
 export function requireSsh({ name }: SiteSpec): void {
   if (!isInstalled('ssh'))
     throw usageError(`${name} needs ssh, which is not on the PATH`, 'Install an OpenSSH client.');
 }
 
+let knowsRemoteCommand: boolean | undefined;
+
+/** OpenSSH before 7.6 refuses the option. `IgnoreUnknown` is no way round that, since it would replace the user's own. */
+function checkRemoteCommand(): boolean {
+  const { stderr } = spawnSync('ssh', ['-V'], { encoding: 'utf8', timeout: VERSION_TIMEOUT_MS });
+  return !/^OpenSSH_(?:[1-6]\.|7\.[0-5])/m.test(stderr ?? '');
+}
+
 /** The user's own options come first, since ssh keeps the first value that it is given. */
 export function buildSshArgv(host: string, { sshArgs = [] }: Pick<SiteSpec, 'sshArgs'>): string[] {
-  const options = ['BatchMode=yes', 'ConnectTimeout=20', 'ServerAliveInterval=15', 'RemoteCommand=none'];
+  const options = ['BatchMode=yes', 'ConnectTimeout=20', 'ServerAliveInterval=15'];
+  knowsRemoteCommand ??= checkRemoteCommand();
+  if (knowsRemoteCommand) options.push('RemoteCommand=none');
   return ['ssh', ...sshArgs, '-T', ...options.flatMap((option) => ['-o', option]), host];
 }
 

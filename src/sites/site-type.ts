@@ -19,9 +19,19 @@ export interface SiteType {
   commands?(spec: SiteSpec): string[];
   /** Throws if a program that the site needs is missing. */
   checkCommands?(spec: SiteSpec, folder: string): Promise<void> | void;
+  /** Says what a pilot asks for, and asks the site whether that could ever run. It starts nothing. */
+  tryRequest?(spec: SiteSpec, folder: string): Promise<RequestTrial>;
   createDriver(context: SiteContext): SiteDriver;
   /** Gives the commands and files that would start these pilots, for `--dry-run`. */
   preview?(launch: LaunchConfig, pilots: string[]): { commands: string[]; files: { path: string; text: string }[] };
+}
+
+export interface RequestTrial {
+  /** These lines are the request in the site's own words. */
+  request: string[];
+  notices: string[];
+  /** The site can never run the pilot, for this reason. */
+  refusal: string | undefined;
 }
 
 /** The argument is the text after the colon in `--on TYPE:ARGUMENT`. A type that has one cannot do without it. */

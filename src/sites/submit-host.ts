@@ -1,4 +1,5 @@
 /** Runs a batch system's commands, on this host or over SSH on the submit host. */
+
 import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
@@ -7,7 +8,7 @@ import { shellWord } from '../model/quote.ts';
 import type { SiteSpec } from '../model/site.ts';
 import { withOpenFileLimit } from '../system/spawn.ts';
 import { type CommandResult, formatCommand, runCommand } from './command.ts';
-import type { Dialect } from './dialects/dialect.ts';
+import type { Dialect, Inquiry } from './dialects/dialect.ts';
 import { asOneCommand, buildSshArgv, RemoteShell, SHELL_ARGV, type ShellEvents } from './remote-shell.ts';
 
 const BEGIN = 'drover-command-begins';
@@ -64,6 +65,15 @@ export class SubmitHost {
       stdout: '',
       stderr: stderr.trim() || `ssh to ${submitHost} failed`,
     };
+  }
+
+  async ask<T>(inquiry: Inquiry<T>, timeoutMs: number): Promise<T> {
+    const { argv, text } = inquiry;
+    // The text is an argument, so that no file is needed on the submit host.
+    const piped =
+      text === undefined ? argv : ['sh', '-c', 'text=$1; shift; printf %s "$text" | "$@"', 'sh', text, ...argv];
+    const next = inquiry.parse(await this.run({ argv: piped }, timeoutMs));
+    return 'answer' in next ? next.answer : this.ask(next, timeoutMs);
   }
 
   /** Copies files into a folder on the submit host. Gives what went wrong, if anything. */

@@ -1,6 +1,6 @@
-/** Finds how many CPUs this process may use, and how many more files and processes it may have. Only Linux tells all. */
+/** Finds the CPUs and memory that this process may use, and how many more files and processes it may have. */
 import { access, statSync } from 'node:fs';
-import { availableParallelism, hostname } from 'node:os';
+import { availableParallelism, hostname, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
 import { DroverError } from '../model/errors.ts';
 import { listFolder, readIfExists, unlessMissing } from './files.ts';
@@ -43,6 +43,14 @@ function readCpuQuota(group: string): number {
   const [quota, period] = read('cpu.max')?.split(' ') ?? [read('cpu.cfs_quota_us'), read('cpu.cfs_period_us')];
   const cpus = Math.ceil(Number(quota) / Number(period));
   return cpus > 0 ? cpus : Infinity;
+}
+
+/** Node reads only the limit of its own cgroup, while Slurm and systemd set theirs on one above it. */
+export function availableMemory(root = '/'): number {
+  const limits = listCgroupFolders('memory', root).flatMap((group) =>
+    ['memory.max', 'memory.high', 'memory.limit_in_bytes'].map((file) => Number(readIfExists(join(group, file)))),
+  );
+  return Math.min(totalmem(), ...[process.constrainedMemory(), ...limits].filter((bytes) => bytes > 0));
 }
 
 export function readSoftLimit(name: 'open files' | 'processes'): number {

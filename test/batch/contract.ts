@@ -95,9 +95,21 @@ export function contract({ name, use, programs: [submit, list, cancel], never, h
         { slots: 2, granted: { cpus: 2 }, site: name },
       ]);
       await untilNoJobs(box);
-      expect(await box.out(`${run} --submit-file base.sub --dry-run echo ::: a | grep -v ^eval`)).not.toContain('1-3');
+      expect(
+        await box.out(`${run} --submit-file base.sub --dry-run echo ::: a | grep -v '^eval\\|^# on'`),
+      ).not.toContain('1-3');
       const { stderr } = await box.sh(`${run} --submit-file base.sub --grace 8m echo ::: a`);
       expect(stderr).toContain('--walltime, which is 7m');
+    });
+
+    test("options replace a submit file's directives, and each notice is given once", async ({ box }) => {
+      box.write('base.sub', base);
+      const { status, stdout, stderr } = await box.sh(
+        `${run} --submit-file base.sub --cpus 3 --walltime 9m echo ::: a`,
+      );
+      expect([status, stdout]).toEqual([0, 'a\n']);
+      expect(stderr.match(/(?:--cpus|--walltime) replaces the submit file's/g)).toHaveLength(2);
+      await untilNoJobs(box);
     });
 
     test('a dry run shows the command and the script that a run then uses', async ({ box }) => {
@@ -113,7 +125,7 @@ export function contract({ name, use, programs: [submit, list, cancel], never, h
 
     test('the doctor finds nothing wrong, and leaves nothing', async ({ box }) => {
       const { steps } = JSON.parse(await box.out(`drover doctor --json --on ${name}`));
-      const all = ['scheduler commands', 'submission', 'start', 'Node', 'connection', 'task', 'cancel'];
+      const all = ['scheduler commands', 'request', 'submission', 'start', 'Node', 'connection', 'task', 'cancel'];
       expect(steps).toMatchObject(all.map((step) => ({ step, ok: true })));
       await untilNoJobs(box);
       expect(await box.out('ls home/pools')).toBe('');

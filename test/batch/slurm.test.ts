@@ -34,6 +34,25 @@ test('an allocation is filled through srun, and local is warned against', async 
   expect((await box.sh(`${inTwo} echo ::: a`)).stderr).toContain('this job has 2 nodes');
 });
 
+test("from salloc's shell, tasks run on the job's node, and srun is not told of the job's own tasks", async ({
+  box,
+}) => {
+  box.needs('slurm');
+  box.standIn('srun', 'env | grep -E "^S(LURM|RUN)_\\w+_PER_(TASK|GPU)=" > inherited; real "$@"');
+  const job = 'salloc --quiet -N1 -c 2 env SLURM_TRES_PER_TASK=cpu=2 SLURM_CPUS_PER_GPU=1 drover run';
+  expect(await box.out(`${job} --on allocation 'echo $SLURM_STEP_ID $SLURM_CPUS_ON_NODE # {}' ::: a`)).toBe('0 2\n');
+  expect(await box.out('cat inherited')).toBe('');
+  expect((await box.sh(`${job} echo ::: a`)).stderr).toContain('local workers run on this host');
+});
+
+test("--memory replaces a submit file's --mem-per-cpu", async ({ box }) => {
+  box.needs('slurm');
+  box.write('base.sh', '#SBATCH --mem-per-cpu=100M\n');
+  expect(
+    await box.sh("drover run --on slurm --submit-file base.sh --memory 200M 'echo $SLURM_MEM_PER_NODE # {}' ::: a"),
+  ).toMatchObject({ stdout: '200\n', stderr: expect.stringContaining("submit file's --mem-per-cpu=100M") });
+});
+
 test('when the allocation runs out, the run stops so that the next can resume it', async ({ box }) => {
   box.needs('slurm');
   const line = `salloc --quiet -t 1 drover run --on allocation --grace 55s 'touch began; ${gate()} # {}' ::: a`;

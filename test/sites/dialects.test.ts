@@ -36,7 +36,10 @@ test.for([
   ],
   ['pbs', '-r y -J 1-5 -l select=2:ncpus=8:mem=1536mb:ngpus=2 -l place=scatter -l walltime=36:00:01 -q q -A lab'],
   ['torque', '-r n -t 1-5 -l nodes=2:ppn=8:gpus=2 -l mem=3072mb -l walltime=36:00:01 -q q -A lab'],
-  ['lsf', '-n 16 -R span[ptile=8] rusage[mem=1536MB] -gpu num=2 -W 2161 -q q -P lab -o /dev/null -J drover-x[1-5]'],
+  [
+    'lsf',
+    '-n 16 -R span[ptile=8] rusage[mem=1536MB] -gpu num=2:j_exclusive=yes -W 2161 -q q -P lab -o /dev/null -J drover-x[1-5]',
+  ],
   ['sge', '-t 1-5 -pe mpi 16 -l mem_free=192M -l gpu=2 -l h_rt=36:00:01 -q q -A lab -N drover-x'],
 ])("a pilot's options, in the units of %s", ([type, expected]) => {
   expect(submit(type, WHERE, 5).argv.join(' ')).toContain(expected);
@@ -44,15 +47,9 @@ test.for([
 
 test("given a path, bsub gets the submit file's directives as options, but for those that flags replace", () => {
   const submitBase = '#BSUB -n 3 -G "a b" # why\n#BSUB -R x\n';
-  expect(submit('lsf', { submitBase, scriptBy: 'path', cpus: 2 }).argv.slice(0, 7)).toEqual([
-    'bsub',
-    '-G',
-    'a b',
-    '-R',
-    'x',
-    '-n',
-    '2',
-  ]);
+  expect(submit('lsf', { submitBase, scriptBy: 'path', cpus: 2 }).argv.join('|')).toBe(
+    'bsub|-G|a b|-n|2|-W|60|-o|/dev/null|-R|select[x] span[hosts=1]|-J|drover-x|/p/100%/1.sh',
+  );
 });
 
 test('LSF before version 10 takes memory as a bare number', () => {
@@ -200,6 +197,40 @@ test.for([
   ['ReqNodeNotAvail, Reserved for maintenance', 'queued'],
 ])('on Slurm, a job that is pending with %j is %s', ([reason, kind]) => {
   expect(pending(reason)).toBe(kind);
+});
+
+test('on Slurm, a heterogeneous job is its first component, and a revoked record does not run', () => {
+  const lines = [
+    '7+0|RUNNING|1:00|None|a',
+    '7+1|PENDING|1:00|None|a',
+    '8|RUNNING|1:00|None|b',
+    '8|REVOKED|1:00|None|b',
+  ];
+  const stdout = [...lines, '9|REVOKED|1:00|None|c'].join('\n');
+  expect(list('slurm', '7', { stdout }).map(({ job, state }) => `${job} ${state.kind}`)).toEqual([
+    '7 running',
+    '8 running',
+    '9 queued',
+  ]);
+});
+
+const printed = (stdout) => ({ status: 0, stdout, stderr: '' });
+const inspect = (type) => DIALECTS[type].inspect({ job: '5.0', state: { kind: 'queued' } });
+
+test.for([
+  ['8 16384 undefined 900\n4 1024 undefined 900\n', 'queued'],
+  ['4 16384 undefined 900\n', 'stuck'],
+  ['', 'queued'],
+])('on HTCondor, with no CPUs free and slots of %j, a job of 8 CPUs is %s', ([slots, kind]) => {
+  const analysis =
+    "    RequestCpus = 8\n[7]  0  TARGET.Cpus >= RequestCpus\nNo machines matched the jobs's constraints\n";
+  expect(inspect('htcondor').parse(printed(analysis)).parse(printed(slots)).answer.kind).toBe(kind);
+});
+
+test('on Grid Engine, a load value that a verification goes without does not rule a job out', () => {
+  const stdout =
+    'Job 5 (-l mem_free=1G) cannot run in queue "all.q" because job requests unknown resource (mem_free)\nverification: no suitable queues\n';
+  expect(inspect('sge').parse(printed(stdout))).toEqual({ answer: undefined });
 });
 
 test('on Slurm, a job that is being expedited does not run yet', () => {

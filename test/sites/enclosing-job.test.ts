@@ -16,6 +16,13 @@ test.for([
     { system: 'htcondor', id: '18.0', cpus: 2, memoryBytes: 1024 * MIB, gpus: 1, scratch: '/s', endsAtMs: 1_600_000 },
   ],
   [{ PBS_JOBID: '0.p', NCPUS: '4', PBS_NODEFILE: 'FILE' }, 'a.x\nb.x\n', { system: 'pbs', nodes: 2, cpus: 4 }],
+  [{ PBS_JOBID: '0.p', NCPUS: '1', PBS_NODEFILE: 'FILE' }, 'a\nb\nb\nb\n', { system: 'pbs', nodes: 2, cpus: 3 }],
+  [
+    { SLURM_JOB_ID: '1', SLURMD_NODENAME: 'b', SLURM_GPUS_ON_NODE: '2', SLURM_MEM_PER_GPU: '1024' },
+    '',
+    { memoryBytes: 2048 * MIB, isOutside: false },
+  ],
+  [{ SLURM_JOB_ID: '1' }, '', { isOutside: true }],
   [{ PBS_JOBID: '1.t', PBS_NUM_PPN: '2', PBS_NODEFILE: 'FILE' }, 'a\nb\nb\n', { system: 'torque', nodes: 2, cpus: 2 }],
   [
     { LSB_JOBID: '101', LSB_JOBINDEX: '0', LSB_MCPU_HOSTS: 'a 1 b 3 ' },

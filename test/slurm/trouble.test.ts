@@ -75,6 +75,15 @@ test('at the job limit, the run goes on with the pilots that it has', async ({ b
   });
 });
 
+test('a limit that stops a user who has no job is no reason to wait', async ({ box }) => {
+  box.standIn('sbatch', 'echo "sbatch: error: AssocMaxSubmitJobLimit" >&2; echo "sbatch: error: policy" >&2; exit 1');
+  box.standIn('squeue', '[ -e none ] || echo 7');
+  const run = box.start('drover run --on slurm echo ::: a');
+  await box.untilStatus(({ waitingFor }) => waitingFor?.includes('AssocMaxSubmitJobLimit'));
+  box.write('none');
+  expect(await run.ended).toMatchObject({ status: 3, stderr: expect.stringContaining('Name another with --account') });
+});
+
 test('empty listings and a controller that is down lose nothing', async ({ box }) => {
   box.standIn(
     'squeue',
@@ -132,7 +141,7 @@ test('--dry-run shows a script that bash accepts, and submits nothing', async ({
 });
 
 test.for([
-  ['--queue nope', 'submission', /--queue/],
+  ['--queue nope', 'request', /--queue/],
   ['--queue never --timeout 1s', 'start', /--fallback/],
   ["--setup 'exit 9'", 'start', /--setup/],
   ['--node /no/node', 'Node', /--send-node/],

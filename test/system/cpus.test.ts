@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { availableCpus } from '../../src/system/limits.ts';
+import { availableCpus, availableMemory } from '../../src/system/limits.ts';
 import { test } from '../support/box.ts';
 
 test.for([
@@ -9,4 +9,13 @@ test.for([
   box.write('proc/self/cgroup', membership);
   for (const [name, content] of Object.entries(files)) box.write(`sys/fs/cgroup/${name}`, content);
   expect(availableCpus(box.folder)).toBe(1);
+});
+
+test.for([
+  ['v2', '0::/job/step', { 'job/memory.max': '67108864', 'job/step/memory.max': 'max' }],
+  ['v1', '4:memory:/job/step', { 'memory/job/memory.limit_in_bytes': '67108864' }],
+])('the limit of a parent cgroup %s is the memory that there is', ([, membership, files], { box }) => {
+  box.write('proc/self/cgroup', membership);
+  for (const [name, content] of Object.entries(files)) box.write(`sys/fs/cgroup/${name}`, content);
+  expect(availableMemory(box.folder)).toBe(2 ** 26);
 });

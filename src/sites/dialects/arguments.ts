@@ -35,3 +35,8 @@ export function formatHms(ms: number): string {
   const parts = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60, seconds % 60];
   return parts.map((part) => String(part).padStart(2, '0')).join(':');
 }
+
+/** A trial needs a job script only for its directives. */
+export function buildEmptyScript(directives: string[]): string {
+  return ['#!/bin/bash', ...directives, 'true', ''].join('\n');
+}

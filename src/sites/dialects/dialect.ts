@@ -1,8 +1,10 @@
 /** A dialect builds a batch system's commands and parses their output. It runs nothing itself. */
+
 import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import type { CommandResult } from '../command.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
+import type { MergedRequest } from './directives.ts';
 
 /** `index` is the job's place in its array, counted from 1. */
 export interface JobRef<Id = string> {
@@ -11,13 +13,22 @@ export interface JobRef<Id = string> {
   index: number | null;
 }
 
-export type ListedJob = JobRef & { state: JobState };
+/** A job that has `patienceMs` may yet start although it is stuck, and counts as queued for that long. */
+export type ListedJob = JobRef & { state: JobState; patienceMs?: number };
 
 export interface Command<T> {
   argv: string[];
   /** The command reads this file as its stdin. */
   input?: string;
   parse(result: CommandResult): T;
+}
+
+/** An inquiry is a command whose reply gives the answer, or else the next command. */
+export interface Inquiry<T> {
+  argv: string[];
+  /** The command reads this text as its stdin. */
+  text?: string;
+  parse(result: CommandResult): { answer: T } | Inquiry<T>;
 }
 
 /** The paths of a request are those that the submit host sees. */
@@ -45,8 +56,6 @@ export interface Dialect {
   parseWalltime: (text: string) => number | undefined;
   /** Matches the lines of a job script that are addressed to the system. */
   directive?: RegExp;
-  /** Matches the option that asks for an array, whose elements would all take themselves for one pilot. */
-  arrayOption?: RegExp;
   /** This shell text expands to a job's place in its array. */
   arrayIndex: string;
   /** The system puts the script's output in the pilot's log. Otherwise the script does that itself. */
@@ -57,9 +66,15 @@ export interface Dialect {
   setsThreadCounts?: boolean;
   /** The system takes some exit statuses for requests to run the job again. */
   requeuesOnExitStatus?: boolean;
+  /** Merges Drover's options with the submit file and the submit arguments. It throws if they cannot be merged. */
+  merge(request: JobRequest): MergedRequest;
   /** Builds the file that is submitted in place of the script. */
   buildDescription?(request: JobRequest): string;
   submit(request: JobRequest): Command<SubmitResult>;
+  /** Asks whether the job could ever run, and submits nothing. The answer is the reason why it could not. */
+  trial?(request: JobRequest): Inquiry<string | undefined>;
+  /** Asks whether a limit on the user's jobs is one that no waiting will lift. The answer is the remedy if so. */
+  checkLimit?(detail: string, spec: SiteSpec): Inquiry<string | undefined> | undefined;
   /** Gives the submit arguments that hold a job back until another has ended in any way, or else until that time. */
   waitFor(job: string, untilMs: number): string[];
   /** A coordinator's job needs these submit arguments. */
@@ -67,7 +82,7 @@ export interface Dialect {
   /** Each command gives the jobs that it found, or null if it failed. A job that has only a name may not exist. */
   list(jobs: JobRef<string | null>[], spec?: SiteSpec): Command<ListedJob[] | null>[];
   /** Asks why a job does not start, where a listing cannot say. */
-  inspect?(job: ListedJob): Command<JobState | undefined> | undefined;
+  inspect?(job: ListedJob): Inquiry<JobState | undefined> | undefined;
   /** Each command gives whether its jobs are gone or going. */
   cancel(jobs: string[]): Command<boolean>[];
   /** `hosts` is shell text that prints a job's hosts, and `launcher` is the default for `--launcher`. */

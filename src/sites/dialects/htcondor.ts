@@ -1,11 +1,15 @@
 /** An HTCondor job is `3.0`, or `3.0;SCHEDD;POOL` when it went to another schedd than the local one. */
+
 import * as v from 'valibot';
 import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
 import { groupByServer, ifSet, megabytes, omitVariables, splitJob, withServer } from './arguments.ts';
+import type { Inquiry } from './dialect.ts';
 import { type Dialect, HELD_HINT, type JobRequest, UNSCHEDULABLE_HINT } from './dialect.ts';
+import type { DirectiveSyntax, MergedRequest } from './directives.ts';
+import { findSetting, mergeDirectives, wholeDirective } from './directives.ts';
 import { acceptJobs, cancelWith, classifyRefusal, lastMatch } from './replies.ts';
 
 const REFUSALS = {
@@ -33,6 +37,30 @@ const isCommand = (arg: string, at: number, args: string[]): boolean =>
 /** `$(…)` is a macro anywhere in a description. */
 const escapeMacros = (text: string): string => text.replaceAll('$', '$(DOLLAR)');
 
+/** Keys are written here without their underscores, and without the `+` or `MY.` of an attribute. */
+const SETTINGS = {
+  cpus: 'requestcpus',
+  memory: 'requestmemory',
+  gpus: 'requestgpus',
+  account: 'accountinggroup',
+  walltime: 'maxruntime allowedjobduration allowedexecuteduration',
+  pilot:
+    'batchname jobbatchname executable transferexecutable arguments output error shouldtransferfiles ' +
+    'whentotransferoutput transferoutputfiles',
+};
+const QUEUE_STATEMENT = /^[ \t]*queue\b(?!\s*=)(?:[^\n(]*\([^)]*\))?.*$/gim;
+
+const SYNTAX: DirectiveSyntax = {
+  reserved: ['pilot'],
+  parse({ flag: line, words }) {
+    const key = /^\s*(\+?[\w.]+)\s*=/.exec(line)?.[1]?.toLowerCase();
+    if (key === undefined) return [wholeDirective(words, /^\s*queue\b/i.test(line) ? 'pilot' : undefined)];
+    // A line that names its own key adds to the earlier value.
+    if (line.toLowerCase().includes(`$(${key})`)) return [wholeDirective(words, undefined)];
+    return [wholeDirective(words, findSetting(SETTINGS, key.replace(/^\+|^my\.|_/g, '')) ?? `key ${key}`)];
+  },
+};
+
 export const htcondor: Dialect = {
   title: 'HTCondor',
   programs: ['condor_submit', 'condor_q', 'condor_rm'],
@@ -50,51 +78,29 @@ export const htcondor: Dialect = {
     return seconds?.split('*').reduce((product, factor) => product * Number(factor), SECOND_MS);
   },
 
-  buildDescription({ spec, name, arraySize, stem, inputFiles }) {
-    const pilotStem = `${escapeMacros(stem)}${arraySize === null ? '' : '_$(drover_index)'}`;
-    const base = (spec.submitBase ?? '').replace(/^\s*queue\b(?!\s*=)(?:[^\n(]*\([^)]*\))?.*$/gim, '').trim();
-    const added = (spec.submitArgs ?? []).filter(isCommand);
-    const extended = (key: string, value: string, join: (earlier: string) => string): string =>
-      `${key} = ${new RegExp(`^\\s*${key}\\s*=[ \\t]*\\S`, 'im').test([base, ...added].join('\n')) ? join(`$(${key})`) : ''}${value}`;
-    const seconds = spec.walltimeMs === null ? null : Math.ceil(spec.walltimeMs / SECOND_MS);
-    // A job that is evicted would start again with a void key. Drover submits its own replacement.
-    const removeWhen = [
-      '(JobStatus == 1 && NumJobStarts > 0)',
-      ...ifSet(seconds, (limit) => [`(JobStatus == 2 && time() - EnteredCurrentStatus > ${limit})`]),
-    ];
-    const files = [...inputFiles.map(escapeMacros), ...(spec.link === 'tcp' ? [`${pilotStem}.access`] : [])];
-    return [
-      ...(base ? [base, ''] : []),
-      ...ifSet(spec.cpus, (cpus) => [`request_cpus = ${cpus}`]),
-      ...ifSet(spec.memoryBytes, (bytes) => [`request_memory = ${megabytes(bytes)}`]),
-      ...ifSet(spec.gpus, (gpus) => [`request_gpus = ${gpus}`]),
-      ...ifSet(spec.account, (account) => [`accounting_group = ${escapeMacros(account)}`]),
-      ...ifSet(spec.walltimeIsStated ? null : seconds, (limit) => [`+MaxRuntime = ${limit}`]),
-      ...added,
-      `batch_name = ${name}`,
-      `executable = ${escapeMacros(stem)}.sh`,
-      'transfer_executable = true',
-      `arguments = ${arraySize === null ? '1' : '$(drover_index)'}`,
-      `output = ${pilotStem}.log`,
-      'error = /dev/null',
-      'should_transfer_files = YES',
-      'when_to_transfer_output = ON_EXIT',
-      extended('transfer_input_files', files.join(', '), (earlier) => `${earlier}, `),
-      'transfer_output_files = ""',
-      extended('periodic_remove', removeWhen.join(' || '), (earlier) => `(${earlier}) || `),
-      arraySize === null
-        ? 'queue'
-        : `queue drover_index in (${Array.from({ length: arraySize }, (_, at) => at + 1).join(' ')})`,
-      '',
-    ].join('\n');
-  },
+  merge,
+  buildDescription,
 
   submit(request) {
     const { spec, stem } = request;
-    const flags = (spec.submitArgs ?? []).filter((arg, at, args) => !isCommand(arg, at, args));
     return {
-      argv: ['condor_submit', '-terse', ...ifSet(spec.queue, (schedd) => ['-name', schedd]), ...flags, `${stem}.sub`],
+      argv: ['condor_submit', '-terse', ...listFlags(spec), `${stem}.sub`],
       parse: (result) => parseSubmission(result, request),
+    };
+  },
+
+  trial(request) {
+    const { spec } = request;
+    // None of the pilot's files exists yet.
+    const description = buildDescription({ ...request, spec: { ...spec, link: 'pipe' }, inputFiles: [] });
+    return {
+      argv: ['condor_submit', ...listFlags(spec), '-dry-run', '-', 'executable=/bin/sh', 'output=/dev/null', '-'],
+      text: description.replace(/^(?:executable|output) = .*\n/gm, ''),
+      parse(result) {
+        if (result.status === 0) return compareWithMachines(result.stdout, findServer(spec), (reason) => reason);
+        const reply = parseSubmission(result, request);
+        return { answer: reply.kind === 'invalid' ? reply.detail : undefined };
+      },
     };
   },
 
@@ -128,15 +134,12 @@ export const htcondor: Dialect = {
     return {
       argv: ['condor_q', ...serverOptions(server), '-better-analyze', id],
       parse({ stdout }) {
-        if (!/No machines matched the jobs?'s constraints/i.test(stdout)) return undefined;
-        const lacking = /^\[\d+\]\s+0\s+TARGET\.(Cpus|Memory|GPUs|Disk) >=/im.exec(stdout)?.[1];
-        if (lacking === undefined || /Of 0 (?:machines|slots)/.test(stdout))
-          return { kind: 'queued', reason: 'no machine in the pool matches its requirements' };
-        return {
-          kind: 'stuck',
-          reason: `cannot start: no machine in the pool has the ${lacking} that it requests`,
-          hint: UNSCHEDULABLE_HINT,
-        };
+        if (!/No machines matched the jobs?'s constraints/i.test(stdout)) return { answer: undefined };
+        return compareWithMachines<JobState>(stdout, server, (reason) =>
+          reason === undefined
+            ? { kind: 'queued', reason: 'no machine in the pool matches its requirements' }
+            : { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNSCHEDULABLE_HINT },
+        );
       },
     };
   },
@@ -152,6 +155,86 @@ export const htcondor: Dialect = {
     return ['condor_ssh_to_job', ...serverOptions(server), id];
   },
 };
+
+function merge({ spec }: JobRequest): MergedRequest {
+  // Each statement is put on one line. One that queues a single job says nothing that a pilot's own does not.
+  const submitBase = spec.submitBase
+    ?.replace(/\\\r?\n/g, '')
+    .replace(QUEUE_STATEMENT, (text) => (/^\s*queue\s*1?\s*$/i.test(text) ? '' : text.replace(/\s+/g, ' ')))
+    .trim();
+  return mergeDirectives(SYNTAX, { ...spec, submitBase, submitArgs: spec.submitArgs?.filter(isCommand) }, () => [
+    ...ifSet(spec.cpus, (cpus) => [`request_cpus = ${cpus}`]),
+    ...ifSet(spec.memoryBytes, (bytes) => [`request_memory = ${megabytes(bytes)}`]),
+    ...ifSet(spec.gpus, (gpus) => [`request_gpus = ${gpus}`]),
+    ...ifSet(spec.account, (account) => [`accounting_group = ${escapeMacros(account)}`]),
+    ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => [`+MaxRuntime = ${Math.ceil(ms / SECOND_MS)}`]),
+  ]);
+}
+
+function buildDescription(request: JobRequest): string {
+  const { spec, name, arraySize, stem, inputFiles } = request;
+  const pilotStem = `${escapeMacros(stem)}${arraySize === null ? '' : '_$(drover_index)'}`;
+  const { lines, args } = merge(request);
+  const merged = [...lines, ...args];
+  const extended = (key: string, value: string, join: (earlier: string) => string): string =>
+    `${key} = ${new RegExp(`^\\s*${key}\\s*=[ \\t]*\\S`, 'im').test(merged.join('\n')) ? join(`$(${key})`) : ''}${value}`;
+  // A job that is evicted would start again with a void key. Drover submits its own replacement.
+  const removeWhen = [
+    '(JobStatus == 1 && NumJobStarts > 0)',
+    ...ifSet(spec.walltimeMs, (ms) => [
+      `(JobStatus == 2 && time() - EnteredCurrentStatus > ${Math.ceil(ms / SECOND_MS)})`,
+    ]),
+  ];
+  const files = [...inputFiles.map(escapeMacros), ...(spec.link === 'tcp' ? [`${pilotStem}.access`] : [])];
+  return [
+    ...merged,
+    `batch_name = ${name}`,
+    `executable = ${escapeMacros(stem)}.sh`,
+    'transfer_executable = true',
+    `arguments = ${arraySize === null ? '1' : '$(drover_index)'}`,
+    `output = ${pilotStem}.log`,
+    'error = /dev/null',
+    'should_transfer_files = YES',
+    'when_to_transfer_output = ON_EXIT',
+    extended('transfer_input_files', files.join(', '), (earlier) => `${earlier}, `),
+    'transfer_output_files = ""',
+    extended('periodic_remove', removeWhen.join(' || '), (earlier) => `(${earlier}) || `),
+    arraySize === null
+      ? 'queue'
+      : `queue drover_index in (${Array.from({ length: arraySize }, (_, at) => at + 1).join(' ')})`,
+    '',
+  ].join('\n');
+}
+
+function listFlags({ queue, submitArgs = [] }: SiteSpec): string[] {
+  return [
+    ...ifSet(queue, (schedd) => ['-name', schedd]),
+    ...submitArgs.filter((arg, at, args) => !isCommand(arg, at, args)),
+  ];
+}
+
+/**
+ * Compares the requests in a job's ad with the whole of each slot. An analysis goes by what is free at the moment, and
+ * so would take a busy pool for one that is too small.
+ */
+function compareWithMachines<T>(ad: string, server: string, conclude: (reason: string | undefined) => T): Inquiry<T> {
+  const resources = ['Cpus', 'Memory', 'GPUs', 'Disk'];
+  const requests = resources.map((name) =>
+    Number(new RegExp(`^\\s*Request${name} ?= ?(\\d+)\\b`, 'im').exec(ad)?.[1] ?? 0),
+  );
+  const [, pool] = server.split(';');
+  return {
+    argv: ['condor_status', ...(pool ? ['-pool', pool] : []), '-af', ...resources.map((name) => `TotalSlot${name}`)],
+    parse({ status, stdout }) {
+      const slots = (status === 0 ? (stdout.match(/^\d.*/gm) ?? []) : []).map((line) => line.split(' ').map(Number));
+      const lacking = resources.find((_, at) => slots.every((slot) => (slot[at] || 0) < (requests[at] ?? 0)));
+      const isTooSmall = slots.length > 0 && lacking !== undefined;
+      return {
+        answer: conclude(isTooSmall ? `no machine in the pool has the ${lacking} that it requests` : undefined),
+      };
+    },
+  };
+}
 
 function findServer({ queue, submitArgs = [] }: SiteSpec): string {
   const after = (flag: RegExp): string | undefined => submitArgs.find((_, at) => flag.test(submitArgs[at - 1] ?? ''));

@@ -2,12 +2,15 @@
  * The dialect of IBM LSF and OpenLava. A job is `113`, or `113[2]` in an array. Every failure exits with 255, and so
  * does "no jobs", so only the output tells them apart.
  */
+import { groupBy } from '../../model/maps.ts';
 import type { JobState, SubmitResult } from '../../model/pilot.ts';
 import type { SiteSpec } from '../../model/site.ts';
 import { KIB, MINUTE_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
 import { ifSet, megabytes, omitVariables } from './arguments.ts';
 import { type Dialect, HELD_HINT, type JobRequest, type ListedJob } from './dialect.ts';
+import type { DirectiveSyntax, MergedRequest, Part } from './directives.ts';
+import { findSetting, mergeDirectives, splitList, wholeDirective } from './directives.ts';
 import { acceptJobs, cancelWith, classifyRefusal, lastMatch, parseHms } from './replies.ts';
 
 /** These variables belong to an enclosing job, or change what bsub and bjobs print. */
@@ -20,10 +23,45 @@ const REFUSALS = {
 };
 const NO_JOBS = /No (?:\w+ )?job found|Job <[^>]+> is not found/;
 
+const SETTINGS = {
+  cpus: '-n',
+  memoryLimit: '-M',
+  walltime: '-W',
+  queue: '-q',
+  account: '-P',
+  name: '-J',
+  output: '-o -oo',
+  wait: '-K -I -Ip -Is',
+  dependency: '-w',
+  group: '-G',
+};
+const SECTION = /\b(select|order|rusage|span|same|cu|affinity)\s*\[((?:[^[\]]|\[[^\]]*\])*)\]/g;
+
+const SYNTAX: DirectiveSyntax = {
+  prefix: /^#\s*BSUB\b/,
+  attachedValue: /^(-[nMW](?=\d)|-R(?=\w+\[))(.+)$/s,
+  reserved: ['name', 'wait'],
+  parse({ flag, value, words }) {
+    if (flag === '-R') return [{ words, parts: parseRequirement(value) }];
+    if (flag !== '-gpu') return [wholeDirective(words, findSetting(SETTINGS, flag))];
+    // A lone dash asks for the site's usual GPUs.
+    const parts = splitList(value, ':').map((text) => {
+      const name = text.replace(/=.*/s, '');
+      const setting = findSetting({ gpus: 'num -', gpuSharing: 'j_exclusive' }, name) ?? `gpu ${name}`;
+      return { statement: flag, setting, text };
+    });
+    return [{ words, parts }];
+  },
+  join(flag, parts) {
+    const texts = parts.map(({ text }) => text);
+    return [flag, flag === '-R' ? joinRequirement(texts) : texts.filter((text) => text !== '-').join(':')];
+  },
+};
+
 export const lsf: Dialect = {
   title: 'LSF',
   programs: ['bsub', 'bjobs', 'bkill'],
-  directive: /^#\s*BSUB\b/,
+  directive: SYNTAX.prefix,
   arrayIndex: '$LSB_JOBINDEX',
   // LSF's own output file comes at the end, with a report that quotes the whole script.
   writesLog: false,
@@ -38,25 +76,16 @@ export const lsf: Dialect = {
 
   waitFor: (job) => ['-w', `ended(${job})`],
 
+  merge,
+
   submit(request) {
     const { spec, name, arraySize, stem } = request;
     const byPath = spec.scriptBy === 'path';
-    const options = [
-      ...buildResourceOptions(spec),
-      ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-W', String(Math.ceil(ms / MINUTE_MS))]),
-      ...ifSet(spec.queue, (queue) => ['-q', queue]),
-      ...ifSet(spec.account, (project) => ['-P', project]),
-      '-o',
-      '/dev/null',
-      ...(spec.submitArgs ?? []),
-      '-J',
-      arraySize === null ? name : `${name}[1-${arraySize}]`,
-    ];
+    const { args, fileArgs } = merge(request);
+    const options = [...args, '-J', arraySize === null ? name : `${name}[1-${arraySize}]`];
     return {
       // bsub reads no directives from a script that is given by its path.
-      argv: byPath
-        ? ['bsub', ...parseDirectives(spec.submitBase ?? '', options), ...options, `${stem}.sh`]
-        : ['bsub', ...options],
+      argv: byPath ? ['bsub', ...fileArgs, ...options, `${stem}.sh`] : ['bsub', ...options],
       input: byPath ? undefined : `${stem}.sh`,
       parse: (result) => parseSubmission(result, request),
     };
@@ -86,7 +115,7 @@ export const lsf: Dialect = {
 
   inspect({ job, state }) {
     if (state.kind !== 'queued') return undefined;
-    return { argv: ['bjobs', '-p', job], parse: parsePendingReasons };
+    return { argv: ['bjobs', '-p', job], parse: (result) => ({ answer: parsePendingReasons(result) }) };
   },
 
   cancel(jobs) {
@@ -96,20 +125,49 @@ export const lsf: Dialect = {
   },
 };
 
-/** Options that `overruling` has are left out, since bsub does not always keep the later of two. */
-function parseDirectives(script: string, overruling: string[]): string[] {
-  const words = [...script.matchAll(/^#\s*BSUB\s(.*)/gm)].flatMap(([, line = '']) =>
-    [...line.matchAll(/"([^"]*)"|'([^']*)'|#.*|(\S+)/g)].flatMap(
-      ([, double, single, bare]) => double ?? single ?? bare ?? [],
-    ),
-  );
-  return words.filter((_, at) => {
-    const option = words.slice(0, at + 1).findLast((word) => word.startsWith('-'));
-    return option === undefined || option === '-R' || !overruling.includes(option);
+function merge({ spec }: JobRequest): MergedRequest {
+  return mergeDirectives(SYNTAX, spec, ({ file }) => [
+    ...buildResourceOptions(spec, file),
+    ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-W', String(Math.ceil(ms / MINUTE_MS))]),
+    ...ifSet(spec.queue, (queue) => ['-q', queue]),
+    ...ifSet(spec.account, (project) => ['-P', project]),
+    '-o',
+    '/dev/null',
+  ]);
+}
+
+/** Each part is a section, or one resource of `rusage`. Text outside any section is a `select`. */
+function parseRequirement(text: string): Part[] {
+  const statement = '-R';
+  const sections = [...text.matchAll(SECTION)].map(([, name = '', body = '']) => ({ name, body }));
+  if (/[{}]/.test(text) || sections.some(({ name, body }) => name === 'rusage' && body.includes('||')))
+    return [{ statement, text, obstacle: 'it has alternatives, or terms for several kinds of host' }];
+  const bare = text.replace(SECTION, '').replace(/^[\s&]+|[\s&]+$/g, '');
+  return [...(bare ? [{ name: 'select', body: bare }] : []), ...sections].flatMap(({ name, body }): Part[] => {
+    if (name !== 'rusage')
+      return [{ statement, setting: name === 'select' ? undefined : name, text: `${name}[${body}]` }];
+    // A duration or a decay belongs to the resources before it.
+    const usages = body.split(',').flatMap((usage) => (/duration|decay/.test(usage) ? usage : usage.split(':')));
+    return usages.map((usage) => {
+      const setting = /\bmem\s*=/.test(usage) ? 'memory' : `rusage ${usage.replace(/=.*/s, '').trim()}`;
+      return { statement, setting, text: `rusage[${usage.trim()}]` };
+    });
   });
 }
 
-function buildResourceOptions({ cpus, nodes, memoryBytes, memoryUnit, gpus }: SiteSpec): string[] {
+/** LSF refuses a section that comes twice, and older versions keep only the last `-R`. */
+function joinRequirement(parts: string[]): string {
+  const sections = groupBy(parts, (part) => part.slice(0, part.indexOf('[')));
+  const joined = [...sections].map(([name, own]) => {
+    const bodies = own.map((part) => part.slice(name.length + 1, -1));
+    if (name === 'select' && bodies.length > 1) return `select[${bodies.map((body) => `(${body})`).join(' && ')}]`;
+    return `${name}[${bodies.join(bodies.some((body) => /duration|decay/.test(body)) ? ',' : ':')}]`;
+  });
+  // Where LSF is strict, it wants the select section first.
+  return joined.toSorted((a, b) => Number(b.startsWith('select')) - Number(a.startsWith('select'))).join(' ');
+}
+
+function buildResourceOptions({ cpus, nodes, memoryBytes, memoryUnit, gpus }: SiteSpec, file: Part[]): string[] {
   const span = nodes > 1 ? `span[ptile=${cpus ?? 1}]` : 'span[hosts=1]';
   // A bare number is in a unit that each site chooses, and versions before 10 take nothing else.
   const formatMemory = (bytes: number): string =>
@@ -124,7 +182,13 @@ function buildResourceOptions({ cpus, nodes, memoryBytes, memoryUnit, gpus }: Si
   return [
     ...(cpus !== undefined || nodes > 1 ? ['-n', String(slots)] : []),
     ...(needs.length > 0 ? ['-R', needs.join(' ')] : []),
-    ...ifSet(gpus, (count) => ['-gpu', `num=${count}`]),
+    // The file's limit would otherwise kill a pilot that uses what it has reserved.
+    ...ifSet(file.some(({ setting }) => setting === 'memoryLimit') ? memoryBytes : null, (bytes) => [
+      '-M',
+      formatMemory(bytes),
+    ]),
+    // LSF shares a GPU among jobs unless it is told otherwise.
+    ...ifSet(gpus, (count) => ['-gpu', `num=${count}:j_exclusive=yes`]),
   ];
 }
 

@@ -1,7 +1,9 @@
 /**
  * The dialect of OpenPBS and PBS Pro, which Torque partly shares. A job is `31.server`, or `31[2].server` in an array.
  */
+
 import type { JobState, SubmitResult } from '../../model/pilot.ts';
+import type { SiteSpec } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import { type CommandResult, describeResult } from '../command.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
@@ -15,6 +17,8 @@ import {
   type ListedJob,
   UNSCHEDULABLE_HINT,
 } from './dialect.ts';
+import type { DirectiveSyntax, MergedRequest, Part } from './directives.ts';
+import { findSetting, mergeDirectives, splitList, wholeDirective } from './directives.ts';
 import { acceptJobs, cancelWith, classifyRefusal, countsAsSuccess, lastMatch, parseHms } from './replies.ts';
 
 const JOB_ID = /^\s*(\d+(?:\[\])?(?:\.\S+)?)\s*$/gm;
@@ -38,7 +42,9 @@ export const identifyQstat: Command<BatchSystem | undefined> = {
 
 export interface PbsVariant {
   /** Builds the options in which the variants differ, which are those for resources and arrays. */
-  options(request: JobRequest): string[];
+  options(request: JobRequest, stated: Part[]): string[];
+  /** Splits one resource of `-l` into its parts. The result is undefined for one that has only its name to go by. */
+  parseResource(name: string, value: string, spec: SiteSpec): Part[] | undefined;
   listOption: string;
   /** An array's first element has the array's name, followed by this suffix. */
   firstElement: string;
@@ -46,11 +52,73 @@ export interface PbsVariant {
   attributes(listing: string): Record<string, string | undefined>[];
 }
 
+const SETTINGS = {
+  queue: '-q',
+  account: '-A',
+  name: '-N',
+  array: '-J -t',
+  output: '-o',
+  join: '-j',
+  mail: '-m',
+  shell: '-S',
+  requeue: '-r',
+  wait: '-I',
+};
+
+/** Splits `2:ncpus=8:mem=4gb`, whose first field counts the nodes unless it has a name. */
+export function parseChunk(statement: string, chunk: string, settings: Record<string, string>): Part[] {
+  if (chunk.includes('+'))
+    return [{ statement, text: `${statement}=${chunk}`, obstacle: 'it asks for nodes of several kinds' }];
+  return splitList(chunk, ':').map((text, at) => {
+    const name = text.replace(/=.*/s, '');
+    const setting = at === 0 && name === text ? 'nodes' : (findSetting(settings, name) ?? `${statement} ${name}`);
+    return { statement, setting, text: setting === 'nodes' ? `${statement}=${text}` : text };
+  });
+}
+
+/** Drover leaves the number of nodes to the user's own statement, unless it needs several. */
+export function formatChunk(statement: string, { nodes }: SiteSpec, fields: string[], stated: Part[]): string[] {
+  if (fields.length === 0 && nodes === 1) return [];
+  const count = nodes === 1 && stated.some((part) => part.statement === statement) ? [] : [nodes];
+  return ['-l', `${statement}=${[...count, ...fields].join(':')}`];
+}
+
+function buildSyntax(variant: PbsVariant): DirectiveSyntax {
+  return {
+    prefix: /^#PBS\b/,
+    attachedValue: /^(-\w)(.+)$/s,
+    reserved: ['name', 'array', 'wait'],
+    parse({ flag, value, words }, spec) {
+      if (flag !== '-l') return [wholeDirective(words, findSetting(SETTINGS, flag))];
+      return splitList(value, ',').map((text) => {
+        const [, name = '', amount = ''] = /^\s*([^=]*)=?(.*)$/s.exec(text) ?? [];
+        const setting = name === 'walltime' ? name : `resource ${name}`;
+        return { words: [flag, text], parts: variant.parseResource(name, amount, spec) ?? [{ setting, text }] };
+      });
+    },
+    join(statement, parts) {
+      const fields = parts.filter(({ setting }) => setting !== 'nodes').map(({ text }) => text);
+      const head = parts.findLast(({ setting }) => setting === 'nodes')?.text ?? `${statement}=1`;
+      return ['-l', statement === 'place' ? `place=${fields.join(':')}` : [head, ...fields].join(':')];
+    },
+  };
+}
+
 export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIndex'> {
+  const syntax = buildSyntax(variant);
+  const merge = (request: JobRequest): MergedRequest => {
+    const { spec } = request;
+    return mergeDirectives(syntax, spec, ({ file, args }) => [
+      ...variant.options(request, [...file, ...args]),
+      ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `walltime=${formatHms(ms)}`]),
+      ...ifSet(spec.queue, (queue) => ['-q', queue]),
+      ...ifSet(spec.account, (account) => ['-A', account]),
+      ...'-S /bin/bash -j oe -o /dev/null -m n'.split(' '),
+    ]);
+  };
   return {
     programs: ['qsub', 'qstat', 'qdel'],
-    directive: /^#PBS\b/,
-    arrayOption: /(?:^|\s)-[Jt]\s*\d\S*/,
+    directive: syntax.prefix,
     // The system's own output files appear only when the job has ended.
     writesLog: false,
     identify: identifyQstat,
@@ -59,24 +127,12 @@ export function pbsFamily(variant: PbsVariant): Omit<Dialect, 'title' | 'arrayIn
 
     waitFor: (job) => ['-W', `depend=afterany:${job}`],
 
-    submit(request) {
-      const { spec, name, stem } = request;
-      return {
-        argv: [
-          'qsub',
-          ...variant.options(request),
-          ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `walltime=${formatHms(ms)}`]),
-          ...ifSet(spec.queue, (queue) => ['-q', queue]),
-          ...ifSet(spec.account, (account) => ['-A', account]),
-          ...'-S /bin/bash -j oe -o /dev/null -m n'.split(' '),
-          ...(spec.submitArgs ?? []),
-          '-N',
-          name,
-          `${stem}.sh`,
-        ],
-        parse: (result) => parseSubmission(result, request),
-      };
-    },
+    merge,
+
+    submit: (request) => ({
+      argv: ['qsub', ...merge(request).args, '-N', request.name, `${request.stem}.sh`],
+      parse: (result) => parseSubmission(result, request),
+    }),
 
     list(jobs) {
       const ids = new Set(jobs.flatMap(({ job }) => job?.replace(/\[\d+\]/, '[]') ?? []));
@@ -158,28 +214,50 @@ function parseState(attributes: Record<string, string | undefined>): JobState {
   return { kind: 'running', leftMs: limit === undefined ? null : limit - (usedMs ?? 0), isRough: true };
 }
 
+const CHUNK_SETTINGS = { cpus: 'ncpus', memory: 'mem', gpus: 'ngpus' };
+
+/** PBS refuses the older ways to ask for a node's resources beside a select statement, so they become parts of it. */
+function parseResource(name: string, value: string, { nodes }: SiteSpec): Part[] | undefined {
+  const text = `${name}=${value}`;
+  const unjoinable = (obstacle: string): Part[] => [{ statement: 'select', text, obstacle }];
+  if (name === 'select') return parseChunk(name, value, CHUNK_SETTINGS);
+  if (name === 'place') {
+    return splitList(value, ':').map((field) => ({
+      statement: name,
+      setting: /^(?:free|pack|v?scatter)$/.test(field) ? 'placement' : field.startsWith('group') ? 'group' : 'sharing',
+      text: field,
+    }));
+  }
+  if (name === 'nodes') {
+    if (!/^1(?::ppn=\d+)?$/.test(value)) return unjoinable('PBS takes no select statement beside it');
+    return parseChunk('select', value.replace(/ppn=(\d+)/, 'ncpus=$1:mpiprocs=$1'), CHUNK_SETTINGS);
+  }
+  if (!/^(?:ncpus|v?mem|ngpus|arch|host)$/.test(name)) return undefined;
+  const parts = parseChunk('select', text, CHUNK_SETTINGS);
+  const obstacle = nodes > 1 ? 'it is for the whole job, and a select statement is for each node' : undefined;
+  return parts.map((part) => ({ ...part, obstacle }));
+}
+
 export const pbs: Dialect = {
   title: 'PBS',
   arrayIndex: '$PBS_ARRAY_INDEX',
   setsThreadCounts: true,
   nodes: { hosts: 'cat "$PBS_NODEFILE"', launcher: 'pbs_tmrsh {host}' },
   ...pbsFamily({
-    options({ spec, arraySize }) {
+    parseResource,
+    options({ spec, arraySize }, stated) {
       const chunk = [
         ...ifSet(spec.cpus, (cpus) => [`ncpus=${cpus}`]),
         ...ifSet(spec.memoryBytes, (bytes) => [`mem=${megabytes(bytes)}mb`]),
         ...ifSet(spec.gpus, (gpus) => [`ngpus=${gpus}`]),
       ];
-      // A second request for resources is refused.
-      const isStated = /\b(?:select|nodes|ncpus|mem)=/.test(spec.submitArgs?.join(' ') ?? '');
-      const isAsked = !isStated && (chunk.length > 0 || spec.nodes > 1);
       return [
         // Without -f, a qsub that is killed for taking too long leaves a process that still submits the job.
         '-f',
         // An array must be rerunnable.
         ...(arraySize === null ? ['-r', 'n'] : ['-r', 'y', '-J', `1-${arraySize}`]),
-        ...(isAsked ? ['-l', [`select=${spec.nodes}`, ...chunk].join(':')] : []),
-        ...(isAsked && spec.nodes > 1 ? ['-l', 'place=scatter'] : []),
+        ...formatChunk('select', spec, chunk, stated),
+        ...(spec.nodes > 1 ? ['-l', 'place=scatter'] : []),
       ];
     },
     // The JSON of qstat is invalid for some names and variables, and one such job spoils the whole listing.

@@ -1,8 +1,13 @@
 /** The dialect of Grid Engine and its descendants. A job is `6`, or `6.2` in an array. */
+
 import type { JobState, SubmitResult } from '../../model/pilot.ts';
+import type { SiteSpec } from '../../model/site.ts';
 import { type CommandResult, describeResult } from '../command.ts';
-import { formatHms, ifSet, megabytes, omitVariables } from './arguments.ts';
+import { buildEmptyScript, formatHms, ifSet, megabytes, omitVariables } from './arguments.ts';
+import type { Inquiry } from './dialect.ts';
 import { type Dialect, HELD_HINT, type JobRequest, type ListedJob, UNSCHEDULABLE_HINT } from './dialect.ts';
+import type { DirectiveSyntax, MergedRequest, Part } from './directives.ts';
+import { findSetting, mergeDirectives, splitList, wholeDirective } from './directives.ts';
 import { identifyQstat } from './pbs.ts';
 import { acceptJobs, cancelWith, classifyRefusal, findXmlElement, lastMatch, parseHms } from './replies.ts';
 
@@ -13,11 +18,42 @@ const REFUSALS = {
 };
 const ERROR_HINT = 'Grid Engine could not start the job. Check --submit-arg and --submit-file.';
 
+/** A check against an empty cluster goes without load values, and so takes one such as `mem_free` for unknown. */
+const LOAD_VALUE = /requests unknown resource \(/;
+
+const SETTINGS = {
+  cpus: '-pe',
+  memory: 'mem_free mf',
+  gpus: 'gpu',
+  walltime: 'h_rt',
+  queue: '-q',
+  account: '-A',
+  name: '-N',
+  array: '-t -tc',
+  output: '-o',
+  join: '-j',
+  shell: '-S',
+  requeue: '-r',
+  binary: '-b',
+  wait: '-sync',
+};
+
+const SYNTAX: DirectiveSyntax = {
+  prefix: /^#\$\s/,
+  reserved: ['name', 'array', 'wait'],
+  parse({ flag, value, words }) {
+    if (flag !== '-l') return [wholeDirective(words, findSetting(SETTINGS, flag))];
+    return splitList(value, ',').map((resource) => {
+      const name = resource.trim().replace(/=.*/s, '');
+      return wholeDirective([flag, resource], findSetting(SETTINGS, name) ?? `resource ${name}`);
+    });
+  },
+};
+
 export const sge: Dialect = {
   title: 'Grid Engine',
   programs: ['qsub', 'qstat', 'qdel'],
-  directive: /^#\$\s/,
-  arrayOption: /(?:^|\s)-tc?\s+\d\S*/,
+  directive: SYNTAX.prefix,
   arrayIndex: '$SGE_TASK_ID',
   // Grid Engine would take a colon in the log's path for the end of a host's name.
   writesLog: false,
@@ -30,32 +66,13 @@ export const sge: Dialect = {
 
   waitFor: (job) => ['-hold_jid', job],
 
-  submit(request) {
-    const { spec, name, arraySize, stem } = request;
-    const cpus = spec.cpus ?? 1;
-    const slots = cpus * spec.nodes;
-    const environment = spec.parallelEnvironment ?? (slots === 1 ? undefined : spec.nodes > 1 ? 'mpi' : 'smp');
-    return {
-      argv: [
-        // With -notify, a warning comes before the SIGKILL that is otherwise the only signal.
-        ...'qsub -terse -notify -r n -b n -S /bin/bash -j y -o /dev/null'.split(' '),
-        ...ifSet(arraySize, (size) => ['-t', `1-${size}`]),
-        ...ifSet(spec.submitArgs?.includes('-pe') ? null : environment, (pe) => ['-pe', pe, String(slots)]),
-        // Memory is asked for by slot. The usual h_vmem limits address space, of which Node reserves far more than it
-        // uses.
-        ...ifSet(spec.memoryBytes, (bytes) => ['-l', `mem_free=${megabytes(bytes / cpus)}M`]),
-        ...ifSet(spec.gpus, (gpus) => ['-l', `gpu=${gpus}`]),
-        ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `h_rt=${formatHms(ms)}`]),
-        ...ifSet(spec.queue, (queue) => ['-q', queue]),
-        ...ifSet(spec.account, (account) => ['-A', account]),
-        ...(spec.submitArgs ?? []),
-        '-N',
-        name,
-        `${stem}.sh`,
-      ],
-      parse: (result) => parseSubmission(result, request),
-    };
-  },
+  merge,
+  trial,
+
+  submit: (request) => ({
+    argv: ['qsub', '-terse', ...merge(request).args, '-N', request.name, `${request.stem}.sh`],
+    parse: (result) => parseSubmission(result, request),
+  }),
 
   list: () => [
     {
@@ -72,14 +89,10 @@ export const sge: Dialect = {
       // This command asks whether the job could run if the cluster were empty.
       return {
         argv: ['qalter', '-w', 'v', id],
-        parse({ stdout, stderr }) {
-          const lines = `${stdout}\n${stderr}`.trim().split('\n');
-          if (!lines.some((line) => line.includes('no suitable queues'))) return undefined;
-          const reason = lines
-            .filter((line) => !line.startsWith('verification'))
-            .slice(-2)
-            .join('; ');
-          return { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNSCHEDULABLE_HINT };
+        parse(result) {
+          const reason = parseVerification(result);
+          if (reason === undefined || LOAD_VALUE.test(result.stdout + result.stderr)) return { answer: undefined };
+          return { answer: { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNSCHEDULABLE_HINT } };
         },
       };
     }
@@ -88,7 +101,7 @@ export const sge: Dialect = {
       argv: ['qstat', '-j', id],
       parse({ stdout }) {
         const reason = /^error reason\s+\d+:\s+(?:.*\]: )?(.*)/m.exec(stdout)?.[1];
-        return reason === undefined ? undefined : { ...state, reason: `${state.reason}: ${reason}` };
+        return { answer: reason === undefined ? undefined : { ...state, reason: `${state.reason}: ${reason}` } };
       },
     };
   },
@@ -96,6 +109,59 @@ export const sge: Dialect = {
   // qdel prints its refusals on stdout.
   cancel: (jobs) => cancelWith(['qdel'], jobs, /does not exist|has deleted|for deletion|already in deletion/),
 };
+
+function merge({ spec, arraySize }: JobRequest): MergedRequest {
+  return mergeDirectives(SYNTAX, spec, ({ file }) => [
+    // With -notify, a warning comes before the SIGKILL that is otherwise the only signal.
+    ...'-notify -r n -b n -S /bin/bash -j y -o /dev/null'.split(' '),
+    ...ifSet(arraySize, (size) => ['-t', `1-${size}`]),
+    ...buildParallelEnvironment(spec, file),
+    // Memory is asked for by slot. The usual h_vmem limits address space, of which Node reserves far more than it uses.
+    ...ifSet(spec.memoryBytes, (bytes) => ['-l', `mem_free=${megabytes(bytes / (spec.cpus ?? 1))}M`]),
+    ...ifSet(spec.gpus, (gpus) => ['-l', `gpu=${gpus}`]),
+    ...ifSet(spec.walltimeIsStated ? null : spec.walltimeMs, (ms) => ['-l', `h_rt=${formatHms(ms)}`]),
+    ...ifSet(spec.queue, (queue) => ['-q', queue]),
+    ...ifSet(spec.account, (account) => ['-A', account]),
+  ]);
+}
+
+/** The environment's name and its slots are one option, of which the file gives whichever Drover's options do not. */
+function buildParallelEnvironment({ cpus, nodes, parallelEnvironment }: SiteSpec, file: Part[]): string[] {
+  const [, inFile, slotsInFile = '1'] = file.findLast(({ setting }) => setting === 'cpus')?.text.split(' ') ?? [];
+  const isSized = cpus !== undefined || nodes > 1;
+  const slots = isSized ? String((cpus ?? 1) * nodes) : slotsInFile;
+  if (parallelEnvironment !== undefined) return ['-pe', parallelEnvironment, slots];
+  if (!isSized || (slots === '1' && inFile === undefined)) return [];
+  const name = inFile ?? 'smp';
+  return ['-pe', name === 'smp' && nodes > 1 ? 'mpi' : name, slots];
+}
+
+function trial(request: JobRequest): Inquiry<string | undefined> {
+  const { spec } = request;
+  const { lines, args } = merge(request);
+  return {
+    argv: ['qsub', ...args, '-N', request.name, '-w', 'v'],
+    text: buildEmptyScript(lines),
+    parse(result) {
+      if (LOAD_VALUE.test(result.stdout + result.stderr)) {
+        const withoutMemory = { ...request, spec: { ...spec, memoryBytes: undefined } };
+        return spec.memoryBytes === undefined ? { answer: undefined } : trial(withoutMemory);
+      }
+      const reply = parseSubmission(result, request);
+      return { answer: reply.kind === 'invalid' ? reply.detail : undefined };
+    },
+  };
+}
+
+/** Gives the reason why no queue suits a job, if none does. */
+function parseVerification({ stdout, stderr }: CommandResult): string | undefined {
+  const lines = `${stdout}\n${stderr}`.trim().split('\n');
+  if (!lines.some((line) => line.includes('no suitable queues'))) return undefined;
+  return lines
+    .filter((line) => !line.startsWith('verification'))
+    .slice(-2)
+    .join('; ');
+}
 
 function parseSubmission(result: CommandResult, request: JobRequest): SubmitResult {
   const detail = describeResult(result).replace(/\nExiting\.$/, '');

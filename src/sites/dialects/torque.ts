@@ -1,7 +1,9 @@
 /** Torque has the commands of PBS, but its own resources, arrays and listings. */
+
 import { ifSet, megabytes } from './arguments.ts';
 import type { Dialect } from './dialect.ts';
-import { pbsFamily } from './pbs.ts';
+import { findSetting } from './directives.ts';
+import { formatChunk, parseChunk, pbsFamily } from './pbs.ts';
 import { findXmlElement } from './replies.ts';
 
 export const torque: Dialect = {
@@ -9,13 +11,18 @@ export const torque: Dialect = {
   arrayIndex: '$PBS_ARRAYID',
   nodes: { hosts: 'cat "$PBS_NODEFILE"', launcher: 'pbsdsh -u' },
   ...pbsFamily({
-    options({ spec, arraySize }) {
+    parseResource(name, value) {
+      if (name === 'nodes') return parseChunk(name, value, { cpus: 'ppn', gpus: 'gpus' });
+      const setting = findSetting({ cpus: 'procs ncpus', memory: 'mem pmem' }, name);
+      return setting === undefined ? undefined : [{ setting, text: `${name}=${value}` }];
+    },
+    options({ spec, arraySize }, stated) {
       const each = [...ifSet(spec.cpus, (cpus) => [`ppn=${cpus}`]), ...ifSet(spec.gpus, (gpus) => [`gpus=${gpus}`])];
       return [
         '-r',
         'n',
         ...ifSet(arraySize, (size) => ['-t', `1-${size}`]),
-        ...(each.length > 0 || spec.nodes > 1 ? ['-l', [`nodes=${spec.nodes}`, ...each].join(':')] : []),
+        ...formatChunk('nodes', spec, each, stated),
         // Memory is asked for the whole job, and not for each node.
         ...ifSet(spec.memoryBytes, (bytes) => ['-l', `mem=${megabytes(bytes) * spec.nodes}mb`]),
       ];

@@ -19,8 +19,10 @@ export const allocation: SiteType = {
   capabilities: { ...CHILD_CAPABILITIES, endsWithEnclosingJob: true },
   usesOption: (option) => option === 'walltimeMs',
 
-  settings({ launcher, walltimeMs = null }) {
-    const nodes = findJob()?.nodes ?? 1;
+  settings({ launcher: given, walltimeMs = null }) {
+    const job = findJob();
+    const nodes = job?.nodes ?? 1;
+    const launcher = given ?? (job?.isOutside ? DIALECTS[job.system].nodes?.launcher : undefined);
     return { workers: 1, nodes, launcher, walltimeMs, link: nodes > 1 || launcher !== undefined ? 'tcp' : 'pipe' };
   },
 

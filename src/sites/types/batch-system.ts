@@ -1,10 +1,11 @@
 /** The site type of each batch system. All have the same capabilities, and differ only in their dialects. */
+
 import { DroverError, usageError } from '../../model/errors.ts';
 import { spell } from '../../model/option-names.ts';
 import type { SiteCapabilities, SiteOptions, SiteSpec } from '../../model/site.ts';
 import { HOUR_MS, SECOND_MS } from '../../model/units.ts';
-import { BatchDriver, planSubmission } from '../batch-driver.ts';
-import { isInstalled } from '../command.ts';
+import { BatchDriver, buildTrialRequest, planSubmission } from '../batch-driver.ts';
+import { formatCommand, isInstalled } from '../command.ts';
 import type { Dialect } from '../dialects/dialect.ts';
 import { BATCH_SYSTEMS, DIALECTS } from '../dialects/registry.ts';
 import type { BatchSystem } from '../enclosing-job.ts';
@@ -44,22 +45,37 @@ export function batchSystem(system: BatchSystem): SiteType {
 
     checkOptions: (spec) => checkOptions(dialect, spec),
 
-    warning({ name, submitBase = '' }) {
+    warning(spec) {
+      const { name, submitBase = '' } = spec;
       const addressed = Object.values(DIALECTS).filter(({ directive }) =>
         submitBase.split('\n').some((line) => directive?.test(line)),
       );
-      if (!addressed[0] || addressed.includes(dialect)) return undefined;
+      if (!addressed[0] || addressed.includes(dialect))
+        return dialect.merge(buildTrialRequest(spec)).notices.join('\n') || undefined;
       return `the submit file's directives are for ${addressed[0].title}, and mean nothing on ${name}`;
     },
 
     commands: (spec) => listCommands(dialect, spec),
     checkCommands: (spec, folder) => checkCommands(system, spec, folder),
+
+    async tryRequest(spec, folder) {
+      const request = buildTrialRequest(spec);
+      const { lines, args, notices } = dialect.merge(request);
+      const own = dialect.buildDescription ? args : [formatCommand({ argv: [dialect.programs[0] ?? '', ...args] })];
+      const inquiry = dialect.trial?.(request);
+      const refusal = inquiry && (await new SubmitHost(spec, dialect, folder).ask(inquiry, TIMEOUT_MS));
+      return { request: [...lines.filter((line) => line.trim()), ...own], notices, refusal };
+    },
+
     createDriver: (context) => new BatchDriver(system, context),
 
     preview(launch, pilots) {
-      const { id, command, files } = planSubmission(launch, system, pilots);
+      const { id, command, files, notices } = planSubmission(launch, system, pilots);
       return {
-        commands: [new SubmitHost(launch.spec, dialect, launch.folder).describe(command)],
+        commands: [
+          ...notices.map((notice) => `# ${notice}`),
+          new SubmitHost(launch.spec, dialect, launch.folder).describe(command),
+        ],
         files: files.map(({ kind, text }) => ({ path: pilotPath(launch, id, kind), text })),
       };
     },
@@ -76,12 +92,7 @@ function findStatedWalltime({ directive, parseWalltime }: Dialect, options: Site
 
 function checkOptions(dialect: Dialect, spec: SiteSpec): void {
   const { name } = spec;
-  if (dialect.arrayOption?.test(spec.submitArgs?.join(' ') ?? '')) {
-    throw usageError(
-      spell`--submit-arg asks for a job array, which Drover makes by itself`,
-      spell`Use --workers for the number of pilots.`,
-    );
-  }
+  dialect.merge(buildTrialRequest(spec));
   if (spec.link === 'attach' && !dialect.attach) {
     throw usageError(
       spell`--connect attach is for Slurm and HTCondor, and ${name} is ${dialect.title}`,

@@ -17,6 +17,8 @@ export const local: SiteType = {
 
   warning({ isFallbackOnly }) {
     const job = isFallbackOnly ? undefined : detectEnclosingJob(process.env, hostname());
+    if (job?.nodes === 1 && job.isOutside)
+      return spell`local workers run on this host, and not in job ${job.id}; --on allocation uses the job's node`;
     if (!job || job.nodes === 1) return undefined;
     return spell`this job has ${job.nodes} nodes, but local workers use only this one; --on allocation uses them all`;
   },

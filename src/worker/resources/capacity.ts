@@ -1,13 +1,15 @@
 /** A worker's capacity is what its batch job was granted, or else what its machine lets it have. */
+
 import { spawnSync } from 'node:child_process';
-import { totalmem } from 'node:os';
+import { hostname } from 'node:os';
 import type { WorkerRegistration } from '../../model/pilot.ts';
 import { CPU_TOLERANCE, type Resources } from '../../model/resources.ts';
 import { countSlots, MAX_SLOTS, type SlotRule } from '../../model/site.ts';
 import { SECOND_MS } from '../../model/units.ts';
 import type { EnclosingJob } from '../../sites/enclosing-job.ts';
+import { completeEnclosingJob } from '../../sites/enclosing-job.ts';
 import { findProgram } from '../../system/files.ts';
-import { availableCpus } from '../../system/limits.ts';
+import { availableCpus, availableMemory } from '../../system/limits.ts';
 
 const QUERY_TIMEOUT_MS = 20 * SECOND_MS;
 
@@ -25,10 +27,12 @@ export interface CapacityInputs {
   workersOnHost: number;
 }
 
+/** A GPU that MIG has divided is listed with its instances under it, and only those can be used. */
 function listInstalledGpus(): string[] {
   const program = findProgram('nvidia-smi', process.env.PATH, '.');
   const listing = program && spawnSync(program, ['-L'], { encoding: 'utf8', timeout: QUERY_TIMEOUT_MS }).stdout;
-  return (listing ?? '').match(/(?<=^GPU )\d+/gm) ?? [];
+  const cards = (listing ?? '').split(/^GPU (?=\d)/m).slice(1);
+  return cards.flatMap((card) => card.match(/(?<=UUID: )MIG-[^)]+/g) ?? card.match(/^\d+/) ?? []);
 }
 
 /** CUDA itself stops at the first name that is no device's. */
@@ -40,6 +44,7 @@ function parseVisibleGpus(list: string): string[] {
 
 /** In a batch job that has no GPUs, those of its node are other people's. */
 function findGpus({ job, configured, workerIndex, workersOnHost }: CapacityInputs): string[] {
+  if (job?.gpus === 0) return [];
   const { CUDA_VISIBLE_DEVICES: visible } = process.env;
   const count = job ? (job.gpus ?? configured.gpus ?? 0) : configured.gpus;
   const known = visible === undefined ? job?.devices : parseVisibleGpus(visible);
@@ -47,7 +52,10 @@ function findGpus({ job, configured, workerIndex, workersOnHost }: CapacityInput
   const found = known ?? (count === 0 ? [] : listInstalledGpus());
   const numbered = Array.from({ length: (count ?? 0) * workersOnHost }, (_, index) => String(index));
   const all = found.length > 0 || known ? found : numbered;
-  return all.filter((_, index) => index % workersOnHost === workerIndex).slice(0, count);
+  // Jobs that are not told which GPUs are theirs begin at different ones.
+  const first = ((job?.placeOnNode ?? 0) * (count ?? 0)) % Math.max(1, all.length);
+  const rotated = [...all.slice(first), ...all.slice(0, first)];
+  return rotated.filter((_, index) => index % workersOnHost === workerIndex).slice(0, count);
 }
 
 /** Counts the slots of a worker that has this many CPUs, and the CPUs that its tasks may take together. */
@@ -65,10 +73,11 @@ export function countCapacity(
 }
 
 export function detectCapacity(inputs: CapacityInputs): { capacity: WorkerCapacity; devices: string[] } {
-  const { job, configured, workersOnHost } = inputs;
+  const { configured, workersOnHost } = inputs;
+  const job = inputs.job && completeEnclosingJob(inputs.job, process.env, hostname());
   const cpus = job?.cpus ?? configured.cpus ?? availableCpus();
-  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  const devices = findGpus(inputs);
+  const machineBytes = availableMemory();
+  const devices = findGpus({ ...inputs, job });
   const memoryBytes = job?.memoryBytes ?? configured.memoryBytes ?? Math.floor(machineBytes / workersOnHost);
   return { capacity: { cpus, memoryBytes, gpus: devices.length, ...countCapacity(inputs, cpus) }, devices };
 }

@@ -54,7 +54,7 @@ function qsub() {
     envOf: (id, index) => ({
       TEST_BOX: process.env.TEST_BOX,
       TMPDIR: process.env.TMPDIR,
-      PATH: '/usr/bin:/bin',
+      PATH: `${process.env.TEST_BOX}/real:/usr/bin:/bin`,
       ...(last['-V'] && process.env),
       PBS_JOBID: idOf({ number: id, index }),
       PBS_NODEFILE: nodeFile,
