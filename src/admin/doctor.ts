@@ -173,7 +173,8 @@ class SiteTrial {
     const size = choosePilotSize(site, this.#task);
     if (size === undefined) {
       const message = `no pilot can hold a task of ${formatResources(this.#task)}: ${describeLimit(site, this.#task)}`;
-      return void this.#fail('request', { message });
+      this.#fail('request', { message });
+      return undefined;
     }
     const spec = applyPilotSize(this.#spec, size);
     try {

@@ -26,6 +26,7 @@ import { DIALECTS } from './dialects/registry.ts';
 import type { BatchSystem } from './enclosing-job.ts';
 import {
   applyPilotRequest,
+  applyPilotSize,
   type LaunchConfig,
   type PilotFileKind,
   pilotPath,
@@ -239,7 +240,9 @@ export class BatchDriver implements SiteDriver {
     else if (!this.#inspections.has(size)) this.#inspections.set(size, { atMs: nowMs() + INSPECT_AFTER_MS });
     const inspection = this.#inspections.get(size);
     const subject = stuck ?? (nowMs() >= (inspection?.atMs ?? Infinity) ? queued[0] : undefined);
-    const command = subject && this.#dialect.inspect?.(subject);
+    const command =
+      subject &&
+      this.#dialect.inspect?.(subject, buildTrialRequest(applyPilotSize(this.#context.spec, JSON.parse(size))));
     const finding = command ? await this.#submitHost.ask(command, QUERY_TIMEOUT_MS) : inspection?.finding;
     if (command && !stuck) this.#inspections.set(size, { atMs: nowMs() + INSPECT_GAP_MS, finding });
     for (const job of jobs) if (finding && job.state.kind === (stuck ? 'stuck' : 'queued')) job.state = finding;

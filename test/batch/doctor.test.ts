@@ -21,6 +21,11 @@ test.for([
   expect(await system(name).live(box)).toEqual([]);
 });
 
+test('on Grid Engine, asking for memory in a parallel environment does not fail the check', async ({ box }) => {
+  box.needs('sge');
+  expect((await diagnose(box, '--on sge --cpus 2 --memory 10M')).filter(({ ok }) => !ok)).toEqual([]);
+});
+
 test("the pilot is sized for the run's tasks, and its request is shown", async ({ box }) => {
   system('pbs').use(box);
   box.write('base.sh', '#PBS -l select=1:ncpus=1:model=x\n#PBS -W group_list=g\n');

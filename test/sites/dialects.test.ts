@@ -215,7 +215,8 @@ test('on Slurm, a heterogeneous job is its first component, and a revoked record
 });
 
 const printed = (stdout) => ({ status: 0, stdout, stderr: '' });
-const inspect = (type) => DIALECTS[type].inspect({ job: '5.0', state: { kind: 'queued' } });
+const inspect = (type, where) =>
+  DIALECTS[type].inspect({ job: '5.0', state: { kind: 'queued' } }, buildRequest(type, where));
 
 test.for([
   ['8 16384 undefined 900\n4 1024 undefined 900\n', 'queued'],
@@ -228,9 +229,13 @@ test.for([
 });
 
 test('on Grid Engine, a load value that a verification goes without does not rule a job out', () => {
-  const stdout =
-    'Job 5 (-l mem_free=1G) cannot run in queue "all.q" because job requests unknown resource (mem_free)\nverification: no suitable queues\n';
-  expect(inspect('sge').parse(printed(stdout))).toEqual({ answer: undefined });
+  const stderr = 'Job 5 cannot run in PE "smp" because it only offers 0 slots\nverification: no suitable queues\n';
+  const noQueue = { status: 1, stdout: '', stderr };
+  const again = inspect('sge', { cpus: 3, memoryBytes: 2 ** 30 }).parse(noQueue);
+  expect(again.argv.join(' ')).toMatch(/-pe smp 3 -l h_rt\S+ -N drover-x -w v$/);
+  expect(again.parse(printed('verification: found suitable queue(s)')).answer).toBeUndefined();
+  expect(again.parse(noQueue).answer.kind).toBe('stuck');
+  expect(inspect('sge', { submitBase: '#$ -l mem_free=1G' }).parse(noQueue).parse(noQueue).answer).toBeUndefined();
 });
 
 test('on Slurm, a job that is being expedited does not run yet', () => {

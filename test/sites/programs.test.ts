@@ -47,7 +47,7 @@ test.for([
   [1, ['2', '3']],
 ])('a PBS job has what its server says, and job %d of a node has the GPUs %j', ([place, devices], { box }) => {
   const vnodes = '(b[0]:ncpus=4:mem=1048576kb:ngpus=1+b[1]:ncpus=4:mem=10485\n\t76kb:ngpus=1)';
-  box.write('listing', `Job Id: 5.p\n    exec_host = b/${place}*8\n    exec_vnode = ${vnodes}\n`);
+  box.write('listing', `Job Id: 5.p\n    exec_host = b/${String(place)}*8\n    exec_vnode = ${vnodes}\n`);
   box.standIn('qstat', 'cat listing');
   box.standIn('nvidia-smi', 'for n in 0 1 2 3; do echo "GPU $n: T4 (UUID: GPU-$n)"; done');
   expect(detect(box, 'pbs', { PBS_JOBID: '5.p', NCPUS: '1', PBS_EXEC: box.folder })).toMatchObject({

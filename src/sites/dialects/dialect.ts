@@ -81,8 +81,8 @@ export interface Dialect {
   coordinatorArgs?: string[];
   /** Each command gives the jobs that it found, or null if it failed. A job that has only a name may not exist. */
   list(jobs: JobRef<string | null>[], spec?: SiteSpec): Command<ListedJob[] | null>[];
-  /** Asks why a job does not start, where a listing cannot say. */
-  inspect?(job: ListedJob): Inquiry<JobState | undefined> | undefined;
+  /** Asks why a job does not start, where a listing cannot say. `request` is that of a pilot of its size. */
+  inspect?(job: ListedJob, request: JobRequest): Inquiry<JobState | undefined> | undefined;
   /** Each command gives whether its jobs are gone or going. */
   cancel(jobs: string[]): Command<boolean>[];
   /** `hosts` is shell text that prints a job's hosts, and `launcher` is the default for `--launcher`. */

@@ -18,8 +18,8 @@ const REFUSALS = {
 };
 const ERROR_HINT = 'Grid Engine could not start the job. Check --submit-arg and --submit-file.';
 
-/** A check against an empty cluster goes without load values, and so takes one such as `mem_free` for unknown. */
-const LOAD_VALUE = /requests unknown resource \(/;
+/** A verification goes without load values, and so finds no queue for any job that asks for one. */
+const LOAD_VALUE = /\b(?:\w+_(?:free|used)|(?:np_)?load_\w+|mf|vf)=/;
 
 const SETTINGS = {
   cpus: '-pe',
@@ -67,7 +67,7 @@ export const sge: Dialect = {
   waitFor: (job) => ['-hold_jid', job],
 
   merge,
-  trial,
+  trial: (request) => verify(request, (reason) => reason),
 
   submit: (request) => ({
     argv: ['qsub', '-terse', ...merge(request).args, '-N', request.name, `${request.stem}.sh`],
@@ -83,16 +83,21 @@ export const sge: Dialect = {
     },
   ],
 
-  inspect({ job, state }) {
+  inspect({ job, state }, request) {
     const id = job.replace(/\..*/, '');
     if (state.kind === 'queued') {
       // This command asks whether the job could run if the cluster were empty.
       return {
         argv: ['qalter', '-w', 'v', id],
         parse(result) {
+          const conclude = (reason: string | undefined): JobState | undefined =>
+            reason === undefined
+              ? undefined
+              : { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNSCHEDULABLE_HINT };
           const reason = parseVerification(result);
-          if (reason === undefined || LOAD_VALUE.test(result.stdout + result.stderr)) return { answer: undefined };
-          return { answer: { kind: 'stuck', reason: `cannot start: ${reason}`, hint: UNSCHEDULABLE_HINT } };
+          return reason !== undefined && asksForLoadValue(request)
+            ? verify(request, conclude)
+            : { answer: conclude(reason) };
         },
       };
     }
@@ -136,19 +141,22 @@ function buildParallelEnvironment({ cpus, nodes, parallelEnvironment }: SiteSpec
   return ['-pe', name === 'smp' && nodes > 1 ? 'mpi' : name, slots];
 }
 
-function trial(request: JobRequest): Inquiry<string | undefined> {
-  const { spec } = request;
+function asksForLoadValue(request: JobRequest): boolean {
+  const { fileArgs, args } = merge(request);
+  return LOAD_VALUE.test([...fileArgs, ...args].join(' '));
+}
+
+/** The job is verified without Drover's `mem_free`. If the user asks for a load value too, finding no queue says nothing. */
+function verify<T>(whole: JobRequest, conclude: (reason: string | undefined) => T): Inquiry<T> {
+  const request = { ...whole, spec: { ...whole.spec, memoryBytes: undefined } };
   const { lines, args } = merge(request);
   return {
     argv: ['qsub', ...args, '-N', request.name, '-w', 'v'],
     text: buildEmptyScript(lines),
     parse(result) {
-      if (LOAD_VALUE.test(result.stdout + result.stderr)) {
-        const withoutMemory = { ...request, spec: { ...spec, memoryBytes: undefined } };
-        return spec.memoryBytes === undefined ? { answer: undefined } : trial(withoutMemory);
-      }
       const reply = parseSubmission(result, request);
-      return { answer: reply.kind === 'invalid' ? reply.detail : undefined };
+      const isInDoubt = parseVerification(result) !== undefined && asksForLoadValue(request);
+      return { answer: conclude(reply.kind === 'invalid' && !isInDoubt ? reply.detail : undefined) };
     },
   };
 }
