@@ -87,7 +87,7 @@ function resolveContainer(options: RunOptions, { container: earlier, folder }: R
   if (execIn !== undefined) chosen = { kind: 'existing', name: execIn };
   if (image !== undefined) chosen = { kind: 'image', name: image };
   if (!chosen) return null;
-  const isFile = chosen.kind === 'image' && /^\.|^[^:]*\.sif$/.test(chosen.name);
+  const isFile = chosen.kind === 'image' && /^\.|^[^:]*\.(?:sif|simg)$/.test(chosen.name);
   return { ...chosen, ...withoutUndefined({ runtime, args }), ...(isFile && { name: resolve(folder, chosen.name) }) };
 }
 

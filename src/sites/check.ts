@@ -44,6 +44,11 @@ export async function checkCommands(spec: SiteSpec, folder: string): Promise<voi
   await getSiteType(spec.type).checkCommands?.(spec, folder);
 }
 
+/** Gives the reason if the site says that it could never run a pilot. */
+export async function findRefusal(spec: SiteSpec, folder: string): Promise<string | undefined> {
+  return (await getSiteType(spec.type).tryRequest?.(spec, folder))?.refusal;
+}
+
 /** Warns of options that were given, and that none of the sites of `--on` has a use for. */
 export function describeUnusedOptions(where: WhereOptions, sites: SiteSpec[]): string | undefined {
   // The coordinator's own jobs use them.

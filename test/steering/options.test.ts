@@ -93,6 +93,10 @@ test('Slurm pilots are added, drained and dropped, and no task runs twice', asyn
   await untilStarted(box, 1);
   await box.out('drover set --on slurm --workers 3');
   await untilStarted(box, 4);
+  expect(await box.sh('drover set --queue mian')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('invalid partition'),
+  });
   await box.out('drover set --workers 1; touch go.a go.b go.c go.d');
   await box.untilStatus(({ pilots, tasks: { done } }) => done === 4 && pilots.length === 1);
   await until(async () => (await box.jobs()).length === 1);

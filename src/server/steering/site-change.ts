@@ -1,13 +1,16 @@
 /** Checks a change of sites against the pool as it is. A change that is refused here has altered nothing. */
 
+import { resolve } from 'node:path';
 import type { Notify } from '../../model/context.ts';
 import { DroverError, usageError } from '../../model/errors.ts';
 import { optionName, spell } from '../../model/option-names.ts';
 import { shellWord } from '../../model/quote.ts';
 import type { RunSpec } from '../../model/run.ts';
 import type { SiteSpec, WhereOptions } from '../../model/site.ts';
+import { comparePilots } from '../../model/site.ts';
 import { describeUnschedulable } from '../../scheduler/autoscale/unschedulable.ts';
 import { State } from '../../scheduler/state.ts';
+import { findRefusal } from '../../sites/check.ts';
 import { runsTasksBesideCoordinator } from '../../sites/coordinator-site.ts';
 import { buildSiteSpecs, resolvePoolOptions } from '../../sites/specs.ts';
 import { Chain } from '../../store/chain.ts';
@@ -47,6 +50,7 @@ export async function planSiteChange(
   const sites = buildSiteSpecs(where);
   checkAdoptable(store, where);
   checkChainFits(store, sites, given);
+  await checkRequests(buildSiteSpecs(stored), sites, folder);
   if (!isLive) return { where, sites };
 
   const [before, after] = [resolvePoolOptions(stored, buildSiteSpecs(stored)), resolvePoolOptions(where, sites)];
@@ -63,6 +67,20 @@ export async function planSiteChange(
     );
   }
   return { where, sites };
+}
+
+/** A pilot that its site refuses might otherwise come to light only hours later, when the running ones end. */
+async function checkRequests(before: SiteSpec[], after: SiteSpec[], folder: string): Promise<void> {
+  for (const spec of after) {
+    const earlier = before.find(({ name }) => name === spec.name);
+    const { queueing, slots } = comparePilots(earlier, spec);
+    const refusal = queueing || slots ? await findRefusal(spec, resolve(folder)) : undefined;
+    if (refusal === undefined) continue;
+    throw new DroverError('USAGE', `${spec.name} can never run such a pilot`, {
+      detail: refusal,
+      hint: 'Nothing has been changed.',
+    });
+  }
 }
 
 /** The jobs of a chain keep their size, so the tasks that run in them cannot be given more or moved into them. */

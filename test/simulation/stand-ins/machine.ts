@@ -7,6 +7,7 @@ export * from '../../../src/system/processes.ts';
 
 export const readStartTime = (pid) => (world.processes[pid - 1]?.isAlive ? String(pid) : undefined);
 export async function checkCommands() {}
+export async function findRefusal() {}
 export function startThreadPool() {}
 
 export class ContainerSupervisors {
