@@ -39,7 +39,8 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
     let request = parseRequest({ ...given, options, sites: sites() });
     check?.(request);
     if (typed.opts().dryRun) {
-      for await (const lines of previewRun(request, cli.context)) await cli.terminal.print(lines.join('\n'));
+      for await (const lines of previewRun(request.resume ? withLastChain(request) : request, cli.context))
+        await cli.terminal.print(lines.join('\n'));
       return;
     }
     cli.catchSignals();

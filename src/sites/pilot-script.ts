@@ -99,13 +99,14 @@ function buildCoordinatorStart({ args, env }: NonNullable<LaunchConfig['coordina
 }
 
 /** Does for a job what not every batch system does by itself. */
-function buildJobPrelude({ pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
+function buildJobPrelude({ spec, pilotsFolder, folder }: LaunchConfig, dialect: Dialect): string[] {
+  const isCountTheUsers = /OMP_NUM_THREADS|ompthreads/.test([spec.submitBase, ...(spec.submitArgs ?? [])].join(' '));
   return [
     ...(dialect.writesLog ? [] : [`exec >>${word(pilotsFolder)}/$drover_pilot.log 2>&1`]),
     ...(dialect.transfersFiles
       ? ['exec 2>&1', 'drover_files=$PWD', 'export PATH HOME=${HOME:-~} USER=${USER:-$(id -un)}']
       : []),
-    ...(dialect.setsThreadCounts ? [`export ${BATCH_THREADS_VARIABLE}=\${OMP_NUM_THREADS-}`] : []),
+    ...(dialect.setsThreadCounts && !isCountTheUsers ? [`export ${BATCH_THREADS_VARIABLE}=\${OMP_NUM_THREADS-}`] : []),
     `cd ${word(folder)} 2>/dev/null`,
   ];
 }

@@ -15,7 +15,7 @@ import { BATCH_SIGNALS } from './exec/stop-request.ts';
 import { Host, reap } from './host.ts';
 import { Connection, log } from './link/connection.ts';
 import { relayTo } from './link/relay.ts';
-import { countCapacity, detectCapacity } from './resources/capacity.ts';
+import { countCapacity, detectCapacity, shareCpus } from './resources/capacity.ts';
 import { watchProcessPressure } from './resources/process-pressure.ts';
 import { computeSlotLimits } from './resources/slot-limits.ts';
 import { WALLTIME_GRACE_MS, Worker } from './worker.ts';
@@ -108,14 +108,20 @@ async function main(): Promise<void> {
   const limits = computeSlotLimits(capacity.slots, workersOnHost);
   capacity.slots = limits.default.slots;
   watchProcessPressure(capacity.slots);
-  const ownCpus = job?.cpus ?? inputs.configured.cpus ?? capacity.cpus / workersOnHost;
-  const worker = new Worker(host, limits, ownCpus, devices, (rule) => {
-    const { slots, cpuLimit } = countCapacity({ ...inputs, rule }, capacity.cpus);
-    const recounted = computeSlotLimits(slots, workersOnHost);
-    // A later coordinator is greeted with the new figures.
-    Object.assign(capacity, { slots: recounted.default.slots, cpuLimit });
-    return { limits: recounted, cpuLimit };
-  });
+
+  const worker = new Worker(
+    host,
+    limits,
+    (tasks) => shareCpus(inputs, capacity.cpus, tasks),
+    devices,
+    (rule) => {
+      const { slots, cpuLimit } = countCapacity({ ...inputs, rule }, capacity.cpus);
+      const recounted = computeSlotLimits(slots, workersOnHost);
+      // A later coordinator is greeted with the new figures.
+      Object.assign(capacity, { slots: recounted.default.slots, cpuLimit });
+      return { limits: recounted, cpuLimit };
+    },
+  );
   const startMs = performance.timeOrigin - Number(values['pilot-seconds']) * SECOND_MS;
   const endMs = job?.endsAtMs === undefined ? undefined : nowMs() + job.endsAtMs - Date.now();
   try {

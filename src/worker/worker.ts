@@ -34,6 +34,9 @@ const SLOT_AFFINITY_MS = SECOND_MS;
 /** Gives the worker's limits under another rule for its slots. */
 type Recount = (rule: SlotRule) => { limits: SlotLimits; cpuLimit: number | null };
 
+/** Gives the CPUs that each of so many tasks has, unless that is the whole machine. */
+type ShareCpus = (tasks: number) => number | undefined;
+
 export class Worker {
   readonly outbox: Outbox;
   readonly fileRequests = new FileRequests<FileRequest | ValueRequest>();
@@ -51,7 +54,7 @@ export class Worker {
   readonly #throttle: Throttle;
   readonly #codes: CodeCache;
   readonly #containers: ContainerSupervisors;
-  readonly #cpus: number;
+  readonly #shareCpus: ShareCpus;
   readonly #gpus: GpuAllocator;
   readonly #queue = new TaskQueue();
   readonly #checkpoints = new Map<AttemptId, string>();
@@ -62,9 +65,8 @@ export class Worker {
   #lastIdled: Slot | undefined;
   #leaving = false;
 
-  /** `cpus` leaves out those of other workers on the same machine. */
-  constructor(host: Host, limits: SlotLimits, cpus: number, devices: string[], recount: Recount) {
-    this.#cpus = cpus;
+  constructor(host: Host, limits: SlotLimits, shareCpus: ShareCpus, devices: string[], recount: Recount) {
+    this.#shareCpus = shareCpus;
     const { slots } = limits.default;
     this.#gpus = new GpuAllocator(devices, (slot, gpu) =>
       this.#trackExit(this.#slots[slot]?.processes.endRunners((runner) => runner.gpus.includes(gpu))),
@@ -367,7 +369,7 @@ export class Worker {
       if (slot.number > 0) this.#throttle.enter();
       // A runner that had one of these GPUs holds its memory until it has exited.
       const ready = gpus && this.#exits.size > 0 ? Promise.all(this.#exits) : undefined;
-      const cpuShare = this.#cpus / (tasks[0].resources?.sharers || this.#limits.default.slots);
+      const cpuShare = this.#shareCpus(tasks[0].resources?.sharers || this.#limits.default.slots);
       const metShortage = await slot.run(tasks, buildResourceEnv(tasks[0], devices, cpuShare), ready);
       if (slot.number > 0) this.#throttle.leave(metShortage);
       this.#gpus.release(devices);

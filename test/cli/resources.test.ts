@@ -11,13 +11,13 @@ test("OMP_NUM_THREADS follows --cpus, unless it is the user's", async ({ box }) 
   const lineOf = (before, options) => box.out(`${CLEAN} ${before} drover run -j4 ${options} ${show}`);
   expect(
     await Promise.all([
-      lineOf('taskset -c 0', ''),
+      lineOf('', ''),
       lineOf('', '--cpus 3'),
       lineOf('OMP_NUM_THREADS=7', '--cpus 3'),
       lineOf('', '--cpus 3 --env OMP_NUM_THREADS=8'),
       lineOf('', '--cpus 3 --setup OMP_NUM_THREADS=9'),
     ]),
-  ).toEqual(['1/\n', '3/3\n', '7/3\n', '8/3\n', '9/3\n']);
+  ).toEqual(['/\n', '3/3\n', '7/3\n', '8/3\n', '9/3\n']);
 });
 
 test.for([
@@ -38,7 +38,7 @@ test("a function gets its share of threads, and a command's own count is not ove
   box.write('f.py', "import os\ndef f(x): return int(os.environ['OPENBLAS_NUM_THREADS'])");
   expect(await box.out(`${CLEAN} drover run -j 64 --cpus 2 --function f.py ::: a`)).toBe('2\n');
   const own = `'OMP_NUM_THREADS=5 sh -c "echo \\$OMP_NUM_THREADS/\\$OPENBLAS_NUM_THREADS" # {}'`;
-  expect(await box.out(`${CLEAN} drover run ${own} ::: a`)).toBe('5/\n');
+  expect(await box.out(`${CLEAN} drover run --cpus 1 ${own} ::: a`)).toBe('5/\n');
 });
 
 test('tasks are packed onto what the worker has', async ({ box }) => {
@@ -151,6 +151,8 @@ test("on HTCondor, the system's own OMP_NUM_THREADS is not taken for the user's"
   const command = 'echo $OMP_NUM_THREADS';
   box.write('t.jsonl', jsonl({ command, cpus: 2 }, { command, cpus: 1 }));
   expect(await box.out(`${CLEAN} drover run -k --on htcondor --workers 1 --tasks t.jsonl`)).toBe('2\n1\n');
+  box.write('own.sub', 'request_cpus = 2\nenvironment = "OMP_NUM_THREADS=1"\n');
+  expect(await box.out(`${CLEAN} drover run --on htcondor --submit-file own.sub '${command} # {}' ::: a`)).toBe('1\n');
 });
 
 test('a deadline on Slurm is kept to with fewer pilots than the cap', async ({ box }) => {

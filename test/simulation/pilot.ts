@@ -42,11 +42,17 @@ export function startPilot(launch, id, pipeTo) {
   process.signal = () => process.end('is signalled before its worker is up');
   const main = async () => {
     const devices = Array.from({ length: capacity.gpus }, (_, device) => String(device));
-    const worker = new Worker(new Host({}), buildLimits(capacity), capacity.cpus, devices, (rule) => {
-      capacity.slots = countSlots(rule, capacity.cpus);
-      world.count('workerResized');
-      return { limits: buildLimits(capacity), cpuLimit: capacity.cpuLimit };
-    });
+    const worker = new Worker(
+      new Host({}),
+      buildLimits(capacity),
+      () => 1,
+      devices,
+      (rule) => {
+        capacity.slots = countSlots(rule, capacity.cpus);
+        world.count('workerResized');
+        return { limits: buildLimits(capacity), cpuLimit: capacity.cpuLimit };
+      },
+    );
     process.signal = () => process.after(0, () => worker.leave('its pilot was sent SIGTERM', WALLTIME_GRACE_MS));
     const connection = new Connection(worker, { capacity, isMultiNode: false, startMs: performance.timeOrigin });
     try {

@@ -80,10 +80,20 @@ test.for([
   ['pbs', '#PBS -l select=1:ncpus=1+2:ncpus=4,foo=1'],
   ['torque', '#PBS -l nodes=a+b'],
   ['sge', '#$ -pe threaded 4-8'],
+  ['sge', '#$-P proj'],
   ['lsf', '#BSUB -R "1*{select[a]} + 2*{select[b]}"'],
   ['htcondor', 'request_memory = 2G'],
 ])('on %s, %j stays as it is if no option touches it', ([type, file]) => {
   expect(merge(type, file)).toMatchObject({ lines: [file], notices: [] });
+});
+
+test("HTCondor's comments neither join a statement nor swallow one", () => {
+  const file = 'requirements = A \\\n# && B \\\n&& C\n# old \\\nrequest_gpus = 1';
+  expect(merge('htcondor', file).lines).toEqual(['requirements = A && C', 'request_gpus = 1']);
+});
+
+test('a quoted value is no option, though it begins with a dash', () => {
+  expect(merge('slurm', '#SBATCH --comment "-a b"').lines).toEqual(['#SBATCH --comment "-a b"']);
 });
 
 test('an option that repeats the file is no news', () => {

@@ -206,7 +206,7 @@ function readWords(
   words: string[],
   written = words,
 ): ReadDirective[] {
-  const starts = [...words.keys()].filter((at) => at === 0 || !syntax.prefix || /^--?[a-z]/i.test(words[at] ?? ''));
+  const starts = [...words.keys()].filter((at) => at === 0 || !syntax.prefix || /^--?[a-z]/i.test(written[at] ?? ''));
   return starts.flatMap((start, index) => {
     const [first = '', ...rest] = words.slice(start, starts[index + 1]);
     const [, flag = first, ...attached] = syntax.attachedValue?.exec(first) ?? [];

@@ -157,9 +157,11 @@ export const htcondor: Dialect = {
 };
 
 function merge({ spec }: JobRequest): MergedRequest {
-  // Each statement is put on one line. One that queues a single job says nothing that a pilot's own does not.
+  // Each statement is put on one line, without the comments that may stand among its lines.
+  // One that queues a single job says nothing that a pilot's own does not.
   const submitBase = spec.submitBase
-    ?.replace(/\\\r?\n/g, '')
+    ?.replace(/^[ \t]*#.*(?:\r?\n|$)/gm, '')
+    .replace(/\\\r?\n/g, '')
     .replace(QUEUE_STATEMENT, (text) => (/^\s*queue\s*1?\s*$/i.test(text) ? '' : text.replace(/\s+/g, ' ')))
     .trim();
   return mergeDirectives(SYNTAX, { ...spec, submitBase, submitArgs: spec.submitArgs?.filter(isCommand) }, () => [

@@ -39,7 +39,7 @@ const SETTINGS = {
 };
 
 const SYNTAX: DirectiveSyntax = {
-  prefix: /^#\$\s/,
+  prefix: /^#\$(?=\s|-)/,
   reserved: ['name', 'array', 'wait'],
   parse({ flag, value, words }) {
     if (flag !== '-l') return [wholeDirective(words, findSetting(SETTINGS, flag))];

@@ -48,12 +48,14 @@ export class GpuAllocator {
 }
 
 /**
- * `cpuShare` is what a task has if it asks for no CPUs. A function is not told its memory, since each other amount would
+ * `cpuShare` is what a task has if it asks for no CPUs, and is undefined if that is the whole machine.
+ * A function is not told its memory, since each other amount would
  * need another runner.
  */
-export function buildResourceEnv(assignment: Assignment, devices: string[], cpuShare: number): ResourceEnv {
+export function buildResourceEnv(assignment: Assignment, devices: string[], cpuShare: number | undefined): ResourceEnv {
   const { cpus, memoryBytes, gpus } = assignment.resources ?? {};
-  const variables = buildThreadVariables(assignment, cpus ?? cpuShare);
+  const threads = cpus ?? cpuShare;
+  const variables = threads === undefined ? {} : buildThreadVariables(assignment, threads);
   if (cpus !== undefined) variables.DROVER_CPUS = String(cpus);
   if (gpus !== undefined) variables.CUDA_VISIBLE_DEVICES = devices.join();
   if (memoryBytes !== undefined && assignment.context.spec.work.kind === 'command')

@@ -72,6 +72,16 @@ export function countCapacity(
   };
 }
 
+/** Gives the CPUs that each of so many tasks has. A task that has the whole machine needs no limit, and gets undefined. */
+export function shareCpus(
+  { job, configured, workersOnHost }: CapacityInputs,
+  cpus: number,
+  tasks: number,
+): number | undefined {
+  if ((job?.cpus ?? configured.cpus) !== undefined) return cpus / tasks;
+  return tasks * workersOnHost > 1 ? cpus / (tasks * workersOnHost) : undefined;
+}
+
 export function detectCapacity(inputs: CapacityInputs): { capacity: WorkerCapacity; devices: string[] } {
   const { configured, workersOnHost } = inputs;
   const job = inputs.job && completeEnclosingJob(inputs.job, process.env, hostname());

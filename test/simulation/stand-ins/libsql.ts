@@ -125,7 +125,8 @@ export default class {
     const store = this.#store;
     if (store.watchers.size === 0) return;
     if (sql === 'BEGIN') this.#events = [];
-    if (sql.includes(' INTO events ')) this.#events.push({ key: values[1], message: values[3], isNew: changes > 0 });
+    if (sql.includes(' INTO events '))
+      this.#events.push({ key: values[1], message: values.at(-1), isNew: changes > 0 });
     for (const watcher of store.watchers) {
       if (sql === 'BEGIN') watcher.begins(store);
       if (sql === 'COMMIT') for (const event of this.#events) watcher.committed(store, event);
