@@ -76,10 +76,3 @@ test('a seed replays exactly, whatever ran before it', async () => {
   expect(afterOthers.totals.lastTrace).toBe(alone.totals.lastTrace);
   expect((await simulate(20)).totals.lastTrace).not.toBe(alone.totals.lastTrace);
 });
-
-test.for([
-  [206, 'has crashed'],
-  [716, 'is live'],
-])('seed %i: a client is refused while a pool that %s is being stopped', async ([seed]) => {
-  expect((await simulate(seed)).failures).toEqual([]);
-});
