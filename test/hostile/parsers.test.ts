@@ -166,7 +166,7 @@ test.for(Object.entries(DIALECTS))('whatever %s replies, no job id could be take
     fc.property(replies, fc.constantFrom(null, 3), (reply, arraySize) => {
       const submission = dialect.submit({ ...request, arraySize }).parse(reply);
       const listed = dialect.list(asked, request.spec).flatMap((command) => command.parse(reply) ?? []);
-      for (const command of [dialect.inspect?.(queued), dialect.identify, ...dialect.cancel(['12'])])
+      for (const command of [dialect.inspect?.(queued, request), dialect.identify, ...dialect.cancel(['12'])])
         command?.parse(reply);
       if (submission.kind === 'accepted') expect(new Set(submission.jobs).size).toBe(arraySize ?? 1);
       const ours = listed.filter(({ name }) => name === 'drover-x');

@@ -129,9 +129,9 @@ test('a command that crashes without a word for lack of a thread runs again, and
     'mute.py',
     `import os, sys, threading, time
 try:
-  for _ in range(30): threading.Thread(target=time.sleep, args=(9,)).start()
-except RuntimeError: time.sleep(0.3); os._exit(139)
-time.sleep(0.5); os._exit(0)`,
+  for _ in range(30): threading.Thread(target=time.sleep, args=(60,)).start()
+except RuntimeError: time.sleep(2); os._exit(139)
+time.sleep(2.5); os._exit(0)`,
   );
   expect((await box.sh(`${asUser(box, 100)} drover run -j6 --range 1-6 ${PYTHON} mute.py`)).status).toBe(0);
   expect((await box.sh(`${asUser(box, 100)} drover run -j128 --range 1-20 'echo {} >> ran; false'`)).status).toBe(1);

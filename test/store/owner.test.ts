@@ -93,7 +93,7 @@ test('an attempt that another had overtaken is not adopted', async ({ box }) => 
   const writer = await beginRun(store);
   writer.addInputs({ inputs: ['1', '2'] });
   store.read((database) =>
-    database.exec(`INSERT INTO assignments VALUES (1, 1, 1, 2, 'w'), (2, 1, 2, 1, 'w');
+    database.exec(`INSERT INTO assignments VALUES (1, 1, 1, 2, 'w', NULL), (2, 1, 2, 1, 'w', NULL);
       UPDATE tasks SET state = 'done' WHERE task = 1`),
   );
   expect(writer.adoptAssignments()).toMatchObject([{ attemptId: 2 }]);

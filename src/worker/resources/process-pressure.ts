@@ -22,9 +22,11 @@ function sample(): void {
 }
 
 function sampleForever(): void {
-  const beganAtMs = nowMs();
+  const before = process.cpuUsage();
   sample();
-  setTimeout(sampleForever, Math.max(MIN_SAMPLE_GAP_MS, REST_FACTOR * (nowMs() - beganAtMs))).unref();
+  // The cost is CPU time, since a busy host would otherwise be sampled least when it is most likely to run short.
+  const { user, system } = process.cpuUsage(before);
+  setTimeout(sampleForever, Math.max(MIN_SAMPLE_GAP_MS, (REST_FACTOR * (user + system)) / 1000)).unref();
 }
 
 export function watchProcessPressure(slots: number): void {
