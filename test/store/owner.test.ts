@@ -1,7 +1,7 @@
 import { readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, vi } from 'vitest';
-import { readAssignments } from '../../src/store/read/attempts.ts';
+
 import { ReadOnlyStore } from '../../src/store/read/read-only-store.ts';
 import { findRun } from '../../src/store/read/runs.ts';
 import { Store } from '../../src/store/store.ts';
@@ -97,7 +97,7 @@ test('an attempt that another had overtaken is not adopted', async ({ box }) => 
       UPDATE tasks SET state = 'done' WHERE task = 1`),
   );
   expect(writer.adoptAssignments()).toMatchObject([{ attemptId: 2 }]);
-  expect(readAssignments(store, writer.id)).toMatchObject([{ attemptId: 2 }]);
+  expect(store.read((database) => database.value('SELECT group_concat(ticket) FROM assignments'))).toBe('2');
 });
 
 test('a new owner does not wait for the checkpoint that the last one died in', async ({ box }) => {

@@ -97,7 +97,10 @@ export class FileCache {
     const isCloned = isLarge && (await succeeds(copyFile(cached.path, path, constants.COPYFILE_FICLONE_FORCE)));
     const isLinked = isLarge && !isCloned && (await succeeds(link(cached.path, path)));
     if (isLinked) return true;
-    if (!isCloned) await copyFile(cached.path, path);
+    if (!isCloned) {
+      this.#makeRoom(cached.size);
+      await copyFile(cached.path, path);
+    }
     await setMode(path, mode);
     return false;
   }
@@ -126,16 +129,21 @@ export class FileCache {
     while (this.#activeFetches >= MAX_CONCURRENT_FETCHES) await this.#fetchEnded.wait();
     this.#activeFetches++;
     try {
-      // Idle files must leave room for this one, for its task's copy, and for what tasks write.
-      const idle = this.#idle;
-      while (idle.size > 0 && readDiskSpace(this.#host.scratch).freeBytes < 2 * size + idle.calculatedSize)
-        rmSync(this.#evictOldest(), { force: true });
+      // The task's copy needs as much again.
+      this.#makeRoom(2 * size);
       await download(path);
       return fileVersion(await stat(path));
     } finally {
       this.#activeFetches--;
       this.#fetchEnded.notify();
     }
+  }
+
+  /** Idle files must leave room for these bytes, and as much as they take themselves for what tasks write. */
+  #makeRoom(bytes: number): void {
+    const idle = this.#idle;
+    while (idle.size > 0 && readDiskSpace(this.#host.scratch).freeBytes < bytes + idle.calculatedSize)
+      rmSync(this.#evictOldest(), { force: true });
   }
 
   /** Gives the path of the file, which the caller removes. */
