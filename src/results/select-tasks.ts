@@ -21,7 +21,9 @@ import type { StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 import {
   findFirstPosition,
+  findTaskById,
   hasTaskIds,
+  hasTaskKey,
   isInInput,
   readTaskSummaries,
   readTasksBetween,
@@ -34,6 +36,8 @@ type Candidate = Pick<TaskSummary, 'task' | 'input' | 'state'>;
 type Range = [first: number, last: number];
 
 const MAX_LOOKED_UP = 4096;
+/** A larger run is searched for ids and keys only if `--task` may mean one. */
+const MAX_ALWAYS_READ = 100_000;
 
 /**
  * Yields pages of the chosen tasks' numbers, in input order. A page may be empty, so that the caller can let others
@@ -175,6 +179,15 @@ export class TaskSelector {
     return range[0] <= range[1] && range.every(isListed) ? range : undefined;
   }
 
+  /** True if the text is a task's number, and no other task's id or key. */
+  #isOnlyNumber(text: string, readNames: (task: TaskSummary) => string[]): boolean {
+    const [store, { id, endPosition }] = [this.#store, this.#run];
+    const [first, last] = this.#parseRange(text) ?? [];
+    if (first === undefined || first !== last) return false;
+    if (readTaskSummaries(store, id, [first], endPosition).flatMap(readNames).includes(text)) return true;
+    return findTaskById(store, id, text) === undefined && !hasTaskKey(store, id, JSON.stringify(text));
+  }
+
   #resolveTasks(): void {
     const { tasks } = this.#choice;
     if (tasks.length === 0) return;
@@ -182,7 +195,7 @@ export class TaskSelector {
     const wanted = new Set(tasks.flatMap((text) => [text, ...wordsIn(text)]));
     const taskNamed = new Map<string, number>();
     const readNames = this.#createNameReader();
-    if (readNames)
+    if (readNames && !(this.#run.total > MAX_ALWAYS_READ && tasks.every((text) => this.#isOnlyNumber(text, readNames))))
       for (const page of this.#readPages())
         for (const summary of page)
           for (const name of readNames(summary)) if (wanted.has(name)) taskNamed.set(name, summary.task);
