@@ -48,9 +48,8 @@ export class GpuAllocator {
 }
 
 /**
- * `cpuShare` is what a task has if it asks for no CPUs, and is undefined if that is the whole machine.
- * A function is not told its memory, since each other amount would
- * need another runner.
+ * `cpuShare` is what a task has if it asks for no CPUs, and is undefined if that is the whole machine. A function is not
+ * told its memory, since each other amount would need another runner.
  */
 export function buildResourceEnv(assignment: Assignment, devices: string[], cpuShare: number | undefined): ResourceEnv {
   const { cpus, memoryBytes, gpus } = assignment.resources ?? {};
