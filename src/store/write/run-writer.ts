@@ -9,27 +9,27 @@
  */
 
 import type { Assignment, EndedAttempt } from '../../model/attempt.ts';
-import { printable } from '../../model/bytes.ts';
-import { inputError } from '../../model/errors.ts';
-import { type Input, type InputBatch, type TaskIdentity, untag } from '../../model/input.ts';
+import { invariant } from '../../model/errors.ts';
+import type { Input, InputBatch, TaskIdentity } from '../../model/input.ts';
 import type { MergeRecord } from '../../model/merge.ts';
-import { spell } from '../../model/option-names.ts';
+
 import type { PeakSums } from '../../model/peaks.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
-import { classifyRequest, type TaskOptions } from '../../model/resources.ts';
+import { classifyRequest } from '../../model/resources.ts';
 import type { RunSpec, StoredTaskState } from '../../model/run.ts';
 import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type TaskTotals } from '../../model/run.ts';
 import type { Database, InTransaction } from '../engine/database.ts';
 import { jsonColumn } from '../engine/database.ts';
 import type { StoreEngine } from '../engine/store-engine.ts';
-import { compareWithInput, readStoredTasks, type StoredTask } from '../read/continuation.ts';
+
 import type { StoredRun } from '../read/runs.ts';
 import type { StoreReader } from '../read/store-reader.ts';
 import { StatisticsWriter } from '../statistics.ts';
 import { type RunChanges, writeRunChanges } from './changes.ts';
 import { Checkpoints } from './checkpoints.ts';
 import { encodeKey, InputMatcher } from './input-matcher.ts';
-import { countAssignedAttempts, markOutdated, reopenTasks, saveLatestInput } from './reopen.ts';
+import { InputReading } from './input-reading.ts';
+import { countAssignedAttempts, reopenTasks } from './reopen.ts';
 import { OPEN_TASK, parseTaskOptions, TaskLoader } from './task-loader.ts';
 import { dropTaskOptions, type TaskRow, writeTaskRows } from './task-rows.ts';
 
@@ -65,9 +65,8 @@ export class RunWriter {
   #inputComplete: boolean;
   #unmatchedTotals = noTasks();
   #storedEndPosition: number;
-  #reading:
-    | { matcher: InputMatcher; identity: TaskIdentity; onChange: OnChange; leavesFailed: boolean; wasComplete: boolean }
-    | undefined;
+  #reading: InputReading | undefined;
+  #wasInputComplete = false;
   #adopted = new Set<number>();
   #lastTask: number;
   #longestInput = 0;
@@ -139,7 +138,16 @@ export class RunWriter {
     { onChange = 'refuse', leavesFailed = false }: { onChange?: OnChange; leavesFailed?: boolean } = {},
   ): Promise<void> {
     const matcher = planned ?? new InputMatcher(this.#database, this.id, identity);
-    this.#reading = { matcher, identity, onChange, leavesFailed, wasComplete: this.#inputComplete };
+    this.#reading = new InputReading({
+      database: this.#database,
+      run: this.#run,
+      checkpoints: this.checkpoints,
+      matcher,
+      identity,
+      onChange,
+      leavesFailed,
+    });
+    this.#wasInputComplete = this.#inputComplete;
     this.#unmatchedTotals = this.totals;
     this.totals = noTasks();
     this.firstPosition = (Math.floor(this.firstPosition / POSITIONS_PER_READING) - 1) * POSITIONS_PER_READING;
@@ -160,13 +168,12 @@ export class RunWriter {
     const { inputs, taskOptions, needsWholeInput = false } = batch;
     this.awaitsWholeInput ||= needsWholeInput;
     this.#write(() => {
-      const settled = new Set<number>();
-      const matches = this.#match(batch, settled);
+      const { matches, settled } = this.#match(batch);
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
       if (matches.size === 0 && !taskOptions && !this.#run.spec.shuffle) this.#appendPlain(inputs);
       else this.#appendEach(batch, matches, settled);
-      this.#saveKeys(inputs, this.#reading?.identity);
+      this.#saveKeys(inputs, this.#reading?.options.identity);
       this.#saveTotalsIfNeeded();
     });
   }
@@ -179,8 +186,8 @@ export class RunWriter {
     this.#inputComplete = true;
     this.inputOpen = this.awaitsWholeInput = false;
     this.#write(() => {
-      if (this.#hasKeys) this.#reading?.matcher.dropUnseenKeys();
-      if (this.#reading?.leavesFailed) this.#statistics?.recountFailures(this.firstPosition, this.endPosition);
+      if (this.#hasKeys) this.#reading?.options.matcher.dropUnseenKeys();
+      if (this.#reading?.options.leavesFailed) this.#statistics?.recountFailures(this.firstPosition, this.endPosition);
       this.#saveTotals();
     });
     return dropped;
@@ -192,7 +199,7 @@ export class RunWriter {
     // A run whose first reading was cut off ends at position 0, which the queries take for none.
     this.endPosition ||= 1;
     this.#write(() => {
-      if (this.inputOpen) this.#reading?.matcher.refuseRepeats(inputs);
+      if (this.inputOpen) this.#reading?.options.matcher.refuseRepeats(inputs);
       const firstTask = this.#lastTask + 1;
       for (const { length } of inputs) this.#longestInput = Math.max(this.#longestInput, length);
       this.totals.total += inputs.length;
@@ -367,8 +374,7 @@ export class RunWriter {
 
   #saveEnding(ending: Ending): void {
     // Input that was bad from the start has changed nothing.
-    if (ending.kind === 'badInput' && this.totals.total === 0)
-      this.#inputComplete = this.#reading?.wasComplete ?? false;
+    if (ending.kind === 'badInput' && this.totals.total === 0) this.#inputComplete = this.#wasInputComplete;
     this.#database.run('UPDATE runs SET ending = ?, activity = NULL WHERE id = ?', JSON.stringify(ending), this.id);
   }
 
@@ -404,73 +410,22 @@ export class RunWriter {
     writeTaskRows(this.#database, this.id, rows);
   }
 
-  /**
-   * Gives the stored task for each input that has one, by the input's index. Those tasks leave the previous reading's
-   * totals, and the ones that keep their outcomes are added to `settled`.
-   */
-  #match({ inputs, taskOptions, matches: planned, outdated }: InputBatch, settled: Set<number>): Map<number, number> {
-    const matches = planned ?? this.#reading?.matcher.match(inputs) ?? new Map<number, number>();
-    if (matches.size === 0) return matches;
-    const { explicitKey } = this.#reading?.identity ?? {};
-    const indexes = new Map([...matches].map(([index, task]) => [task, index]));
-    for (const stored of readStoredTasks(this.#database, this.id, [...indexes.keys()])) {
-      const { task, position, state } = stored;
-      const index = indexes.get(task) ?? 0;
-      const input = inputs[index] ?? stored.input;
-      const changed = state !== 'done' && (explicitKey?.differs(stored.input, input) ?? false);
-      if (changed && state === 'waiting' && this.#adopted.has(task)) {
-        // A worker may be running it with its old values, so the new ones make a task of their own.
-        matches.delete(index);
-        continue;
+  /** Moves the batch's stored tasks from the previous reading's totals to these. The `settled` ones keep their outcomes. */
+  #match(batch: InputBatch): { matches: Map<number, number>; settled: Set<number> } {
+    invariant(this.#reading, () => 'the input has not been begun');
+    const { matches, relistings } = this.#reading.match(batch, this.#adopted);
+    const settled = new Set<number>();
+    for (const { stored, state } of relistings) {
+      if (state === 'waiting') this.endedBeforeRead.delete(stored.task);
+      else {
+        settled.add(stored.task);
+        this.totals[state]++;
       }
-      const reason = outdated?.get(task);
-      if (reason !== undefined) {
-        markOutdated(this.#database, this.id, [[task, reason]]);
-        reopenTasks(this.#database, this.id, [task]);
-      }
-      if (
-        state === 'done' &&
-        reason === undefined &&
-        (planned || this.#staysDone(stored, input, taskOptions?.[index]))
-      ) {
-        settled.add(task);
-        this.totals.done++;
-        this.matchedDoneCount++;
-        if (explicitKey && input !== (stored.latestInput ?? stored.input))
-          saveLatestInput(this.#database, this.id, task, input === stored.input ? null : input);
-      } else if (state === 'failed' && this.#reading?.leavesFailed && !changed && reason === undefined) {
-        settled.add(task);
-        this.totals.failed++;
-      } else if (state === 'cancelled' && this.#run.spec.inputOptions !== null) {
-        settled.add(task);
-        this.totals.cancelled++;
-      } else {
-        // A program that asks for a cancelled task again has no other way to redo it.
-        if (state === 'cancelled') reopenTasks(this.#database, this.id, [task]);
-        this.endedBeforeRead.delete(task);
-        if (changed) this.checkpoints.drop(task);
-      }
-      if (position >= this.#storedEndPosition) continue;
+      if (state === 'done') this.matchedDoneCount++;
+      if (stored.position >= this.#storedEndPosition) continue;
       this.#unmatchedTotals.total--;
-      if (state !== 'waiting') this.#unmatchedTotals[state]--;
+      if (stored.state !== 'waiting') this.#unmatchedTotals[stored.state]--;
     }
-    return matches;
-  }
-
-  /** Deals with a done task whose input came too late for the continuation plan, as from a slow pipe. */
-  #staysDone(stored: StoredTask, input: Input, taskOptions: TaskOptions | null | undefined): boolean {
-    const { identity, onChange } = this.#reading ?? {};
-    const difference = identity && compareWithInput(stored, { input, taskOptions }, identity);
-    if (difference === undefined) return true;
-    if (difference === 'command' && onChange === 'refuse') {
-      throw inputError(
-        `the command or variables of finished task ${stored.task} have changed: ${printable(untag(input), 200)}`,
-        spell`Add --update to run such tasks again, or --keep-done to keep their results.`,
-      );
-    }
-    markOutdated(this.#database, this.id, [[stored.task, 'its description changed']]);
-    if (difference === 'command' && onChange === 'keepDone') return true;
-    reopenTasks(this.#database, this.id, [stored.task]);
-    return false;
+    return { matches, settled };
   }
 }
