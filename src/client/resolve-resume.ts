@@ -13,6 +13,7 @@ import { checkColumns } from '../output/csv.ts';
 import { checkOutput } from '../output/output-file-checks.ts';
 import { noSuchRun } from '../results/run-names.ts';
 import { missingVariablesError } from '../server/continuing/messages.ts';
+import { hashSpec } from '../server/continuing/stored-spec.ts';
 import { prepareCombiner } from '../server/merge/combiner.ts';
 import type { RunDefinition } from '../server/run-definition.ts';
 import { applyOptions, checkSpec, listReplacedOptions } from '../server/run-spec.ts';
@@ -42,6 +43,7 @@ export async function resolveResume(
   const { options, resume = {} } = request;
   const [stored, storedWhere] = [findRun(store, name), readWhereJson(store)];
   if (!stored) throw noSuchRun(name);
+  const storedSpecHash = hashSpec(stored.spec);
   const { function: call, folder, shape, unsetEnv = [] } = stored.spec;
   if (call?.runner === 'node' && call.file === null)
     throw usageError(`run ${name} maps an inline function, which only its script has`, 'Run the script again.');
@@ -92,6 +94,7 @@ export async function resolveResume(
       redo: resume.redo,
       onChange: chooseOnChange(options) ?? usualOnChange(resume),
       replacedOptions: listReplacedOptions(options, stored.spec),
+      storedSpecHash,
     },
     isDetached: options.detach,
     hasFixedTasks: pool !== undefined || isProgram,

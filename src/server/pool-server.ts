@@ -21,6 +21,7 @@ import { removeTree, removeTreeSync, replaceFile } from '../system/files.ts';
 import { acceptClients, type RunHost } from './client-connection.ts';
 import { ClientFiles } from './client-files.ts';
 import { admitRun } from './continuing/admit.ts';
+import { reconcileWithStoredSpec } from './continuing/stored-spec.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from './handles.ts';
 import { dropUnusedBlocks } from './kept-blocks.ts';
 import { keepInputFiles } from './kept-inputs.ts';
@@ -143,16 +144,17 @@ export class PoolServer implements PoolHandle {
     if (coordinator.hasEnded) await this.served;
   }
 
-  async openRun(definition: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
-    const { name, spec, start } = definition;
+  async openRun(given: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
+    const { name, start } = given;
     const { notify, stopped } = submitter;
     const { isShared } = this.#config;
-    if (spec.worker !== undefined) this.#checkWorker(spec.worker);
+    if (given.spec.worker !== undefined) this.#checkWorker(given.spec.worker);
     const isGuest = isShared && name !== undefined;
     const store = isGuest ? await Store.open(folderOfRun(name), { notify, signal: stopped.signal }) : this.store;
     try {
       if (isShared) stopped.signal.throwIfAborted();
       if (isGuest) checkNoPilots(store, name);
+      const definition = reconcileWithStoredSpec(store, given);
       const admitted = await this.#admit(store, definition, submitter);
       // Unless the run is adopted, what it had handed out is with the workers of another pool.
       if (isGuest && earlier?.attemptIdShift !== store.attemptIdBase - this.store.attemptIdBase)
@@ -161,7 +163,7 @@ export class PoolServer implements PoolHandle {
       warnOfShortWalltime(
         isShared && !isGuest ? undefined : store,
         admitted.name,
-        spec,
+        definition.spec,
         this.sites,
         start.kind === 'resume' && start.isRecovery ? () => {} : notify,
       );

@@ -27,6 +27,8 @@ export interface Resumption {
   redo?: Choice;
   /** The run's value of each of these task options replaces the tasks' own. `env.NAME` is one variable. */
   replacedOptions?: string[];
+  /** This is the hash of the stored run spec from which the definition was made. A recovery has none. */
+  storedSpecHash?: string;
   /** No user has asked for it: the run was cut off with its pool, and goes on as it was. */
   isRecovery?: boolean;
 }

@@ -8,7 +8,7 @@ import { hasOutputFiles, WORKER_FIELDS } from '../model/run.ts';
 import type { WhereOptions } from '../model/site.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { storeName } from '../options/values.ts';
-import { buildRunStatus, peekStoredRun, withRunStore } from '../results/status.ts';
+import { buildRunStatus, withRunStore } from '../results/status.ts';
 import { toStoreError } from '../store/engine/database.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { findDatabase, folderOfPool, folderOfRun, hostPoolFile, runDefinitionsFolder } from '../store/layout.ts';
@@ -40,13 +40,6 @@ function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): 
     'reduce',
   ] as const;
   return [...WORKER_FIELDS, ...fields].some((field) => JSON.stringify(a[field]) !== JSON.stringify(b[field]));
-}
-
-/** A run that is recovered may have been steered since its definition was made. Its output stays its client's choice. */
-function withStoredSpec(definition: RunDefinition): RunDefinition {
-  const { name, start, spec } = definition;
-  const stored = name !== undefined && start.kind === 'resume' && start.isRecovery ? peekStoredRun(name) : undefined;
-  return stored ? { ...definition, spec: { ...stored.spec, output: spec.output } } : definition;
 }
 
 /** A change may have left a run with no open task, and it is still for its pool to end it. */
@@ -119,23 +112,14 @@ export class StandingPool implements RunHost {
     return server.served.finally(stopAnswering).finally(() => server.close());
   }
 
-  async openRun(given: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
-    const definition = withStoredSpec(given);
+  async openRun(definition: RunDefinition, submitter: Submitter, earlier?: RunBinding): Promise<PoolRun> {
     const { name, start, spec } = definition;
     const present = name === undefined ? undefined : this.#runs.get(name);
     if (present && this.#unfollowed.has(present)) {
       if (present.isOver || present.live.options.stopped.signal.aborted) {
-        const readSpec = (): string => JSON.stringify(peekStoredRun(present.name)?.spec);
-        const specBefore = readSpec();
         await Promise.allSettled([present.close()]);
-        // A merge may have kept the run open for long, and this definition would undo what was set meanwhile.
-        if (start.kind === 'resume' && readSpec() !== specBefore) {
-          if (start.isRecovery) return this.openRun(given, submitter, earlier);
-          const hint = 'Type the command again.';
-          throw new DroverError('LIVE', `run ${name} was changed while this command waited for it to end`, { hint });
-        }
       } else if (start.kind === 'resume' && !start.failed && !start.redo) {
-        if (differsInWork(definition, present.definition))
+        if (!start.isRecovery && differsInWork(definition, present.definition))
           throw usageError(
             `run ${name} is running, so its options cannot be changed`,
             '"drover set" changes those that can be. Follow it without them.',

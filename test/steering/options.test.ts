@@ -1,4 +1,5 @@
 // Pausing a run, and changing its options and its pilots.
+import { existsSync } from 'node:fs';
 import { expect } from 'vitest';
 import { gate, lines, test, until } from '../support/box.ts';
 import { HELD, killCoordinator, started, states, tasks, untilStarted } from '../support/steering.ts';
@@ -143,6 +144,25 @@ test('a run on a standing pool is steered, and stays so when the pool comes back
   expect(started(box)).toEqual(['a', 'a', 'b', 'c', 'd']);
   await box.out('drover stop --pool lab; drover set --pool lab --workers 2');
   expect(JSON.parse(await box.out('drover pools --json'))[0].sites).toEqual([{ name: 'local', workers: 2 }]);
+});
+
+test('a resume on a standing pool does not undo what was set after it had read the run', async ({ box }) => {
+  // The client asks Python for the function's imports between reading the run and sending it to the pool.
+  box.standIn('python3', `if [ -e hold ]; then rm hold; touch held; ${gate()}; fi; real "$@"`);
+  box.write('f.py', 'def f(x):\n    raise ValueError(x)\n');
+  await box.out('drover serve --pool lab -j 1 --detach');
+  expect((await box.sh('drover run --pool lab --name r --function f.py:f ::: a')).status).toBe(1);
+  box.write('hold');
+  const resume = box.start('drover resume r --failed');
+  await until(() => existsSync(box.path('held')));
+  await box.out('drover set r --retries 2; touch go');
+  expect(await resume.ended).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('run r was changed while it was being resumed'),
+  });
+  expect((await box.sh('drover resume r --failed')).status).toBe(1);
+  expect(await box.records('r')).toMatchObject([{ attempts: 4 }]);
+  await box.out('drover stop --pool lab');
 });
 
 test('a pool adopts the running task of a run that was steered while the pool was down', async ({ box }) => {
