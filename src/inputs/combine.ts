@@ -36,7 +36,7 @@ async function* zip([lead, ...others]: InputSource[], repeatsSingleValue: boolea
   const lists: Input[][] = [];
   for (const source of others) lists.push(await readAllValues(source));
   const buildTuple = ({ value, line, taskLine }: SourceValue, index: number): Tuple => ({
-    values: [value].concat(lists.map((list) => list[index % list.length] ?? '""')),
+    values: lists.length === 0 ? [value] : [value, ...lists.map((list) => list[index % list.length] ?? '""')],
     line,
     taskLine,
   });

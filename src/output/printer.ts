@@ -111,12 +111,11 @@ export class Printer {
       update.kind === 'taskEnded' && update.isReplayed ? [] : isCall ? STREAMS : format === 'text' ? STDERR : [];
     if (command && commandOnStderr && (update.kind === 'running' || !update.isReplayed))
       yield ['stderr', bytesFromText(command)];
-    function* withCommand(): Generator<Text> {
-      yield bytesFromText(start + command);
-      yield* readStream('stdout', 'stdout');
-    }
     const start = command && tag ? this.#formatTag(update) : '';
-    const printed = command && commandOnStdout ? withCommand : (): Iterable<Text> => readStream('stdout', 'stdout');
+    const printed = (): Iterable<Text> =>
+      command && commandOnStdout
+        ? withCommand(start + command, () => readStream('stdout', 'stdout'))
+        : readStream('stdout', 'stdout');
     if (isCall) for (const stream of toStderr) for (const text of readStream(stream, 'stderr')) yield ['stderr', text];
     for (const text of this.#formatStdout(update, printed)) yield ['stdout', text];
     if (!isCall) for (const stream of toStderr) for (const text of readStream(stream, 'stderr')) yield ['stderr', text];
@@ -203,6 +202,11 @@ function fill({ parts, shape }: Template, update: TaskUpdate): string {
   } catch (error) {
     return `# ${errorMessage(error)}`;
   }
+}
+
+function* withCommand(line: string, readOutput: () => Iterable<Text>): Generator<Text> {
+  yield bytesFromText(line);
+  yield* readOutput();
 }
 
 function* formatLargeResult(start: string, result: string, path: string): Generator<string> {

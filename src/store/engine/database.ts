@@ -161,7 +161,7 @@ export class Database {
     const rows: unknown[][] = JSON.parse(String(this.value(`${start} ${rest})`, ...values)));
     return rows.map((cells) => {
       const row: Record<string, unknown> = { ...blank };
-      for (let at = 0; at < fields.length; at++) row[fields[at] ?? ''] = cells[at];
+      for (let at = 0; at < fields.length; at++) if (cells[at] !== null) row[fields[at] ?? ''] = cells[at];
       // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `columns` has a column for each field.
       return row as Row;
     });
