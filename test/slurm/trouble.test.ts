@@ -8,7 +8,7 @@ test.for([
   ['--queue nope', /invalid partition specified: nope/],
   ['--submit-arg=--hold', /JobHeld/],
   ['-j 99', /PartitionConfig/],
-  ['--walltime 9d', /Partition(?:Config|TimeLimit)\n.*--walltime/],
+  ['--walltime 9d', /PartitionTimeLimit\n.*shorter --walltime/],
   ["--setup 'echo no-such-module >&2; exit 9'", /\| no-such-module/],
   ["--setup 'exit 0'", /ended before its worker connected: its job is COMPLETED/],
   ['--advertise 127.0.0.2,127.0.0.3', /127.0.0.2 port \d+: .*\n.*127.0.0.3 port \d+: .*\n.*--advertise/],
@@ -20,6 +20,15 @@ test.for([
   expect(box.read('calls').length).toBeLessThanOrEqual(4);
   await until(async () => (await box.jobs()).length === 0);
   expect(await box.out('drover resume --on local --setup :')).toBe('a\n');
+});
+
+test("a walltime that is too long is not blamed on the tasks' size", async ({ box }) => {
+  // Slurm gives the vaguer reason only for a moment.
+  box.standIn('squeue', 'real "$@" | sed s/PartitionTimeLimit/PartitionConfig/');
+  const { status, stderr } = await box.sh('drover run --on slurm --walltime 9d --memory 300M echo ::: a');
+  expect(stderr).toMatch(/PartitionTimeLimit\n.*shorter --walltime/);
+  expect(status).toBe(3);
+  expect((await box.status()).tasks.failed).toBe(0);
 });
 
 test('a banner and a cluster name around the id', async ({ box }) => {

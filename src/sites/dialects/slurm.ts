@@ -19,6 +19,7 @@ const REFUSALS = {
   unclear: /Socket timed out|Unable to contact|Zero Bytes|Connection (?:refused|reset|timed out)|Communication/i,
   invalid: /invalid|unrecognized option|not available|can not be satisfied|requires an argument|denied/i,
 };
+const WALLTIME_HINT = 'Give a shorter --walltime, or another --queue.';
 const UNAVAILABLE_FOR_NOW = /Required (?:partition|node) not available/;
 
 /**
@@ -26,7 +27,7 @@ const UNAVAILABLE_FOR_NOW = /Required (?:partition|node) not available/;
  * some, squeue prints a sentence in place of the code.
  */
 const STUCK_IN_PARTITION: [reason: RegExp, hint: string][] = [
-  [/^PartitionTimeLimit$|MaxWallDurationPerJob/, 'Give a shorter --walltime, or another --queue.'],
+  [/^PartitionTimeLimit$|MaxWallDurationPerJob/, WALLTIME_HINT],
   [
     /^(?:PartitionConfig|PartitionNodeLimit|BadConstraints|MaxMemPerLimit)$|^QOSMin|Max\w+Per(?:Job|Node)/,
     UNSCHEDULABLE_HINT,
@@ -162,6 +163,28 @@ export const slurm: Dialect = {
       ],
       parse: ({ status, stdout }) => (status === 0 ? parseJobs(stdout, cluster, stuckReasons) : null),
     }));
+  },
+
+  // Until Slurm's scheduler has seen it, a job that is too long has the same reason as one that is too large.
+  inspect({ job, state }) {
+    if (state.kind !== 'stuck' || !state.reason.endsWith('PartitionConfig')) return undefined;
+    const { id, server: cluster } = splitJob(job);
+    const options = [...clusterOption(cluster), '--noheader'];
+    return {
+      argv: ['squeue', ...options, '--all', `--jobs=${id}`, '--format=%P|%l'],
+      parse(listed) {
+        const [, partition, asked = ''] = /^(\S+)\|([\d:-]+)\s*$/m.exec(listed.stdout) ?? [];
+        if (partition === undefined) return { answer: undefined };
+        return {
+          argv: ['sinfo', ...options, `--partition=${partition}`, '--format=%l'],
+          parse({ stdout }) {
+            const allowedMs = parseLimit(lastMatch(stdout, /^([\d:-]+)\s*$/gm) ?? '') ?? Infinity;
+            const tooLong = { ...state, reason: 'cannot start: PartitionTimeLimit', hint: WALLTIME_HINT };
+            return { answer: (parseLimit(asked) ?? 0) > allowedMs ? tooLong : undefined };
+          },
+        };
+      },
+    };
   },
 
   cancel: (jobs) =>
