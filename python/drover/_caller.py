@@ -18,7 +18,8 @@ from drover_modules import IMPORTER
 from drover_values import EncodedError, create_value, open_value, untimed
 
 from . import _context, _logging, _pickling
-from ._pickling import MAX_INLINE_BYTES, PICKLE_TAG, Sink, describe, is_json, load_value
+from ._describing import build_preview, describe
+from ._pickling import MAX_INLINE_BYTES, PICKLE_TAG, Sink, is_json, load_value
 from ._script_state import ClassVersions, ScriptState, read_versions
 
 _MAX_FUNCTIONS = 32
@@ -174,7 +175,10 @@ class Caller:
                 _ResultPickler(sink, self._is_stored).dump(result)
             except (TypeError, AttributeError, RecursionError, pickle.PicklingError) as error:
                 raise _pickling.build_unsendable_error("the call's result", error) from None
-        return sink.build_value(describe(result) if self._is_stored else type(result).__name__)
+        if not self._is_stored:
+            return sink.build_value(type(result).__name__)
+        value, preview = sink.build_value(describe(result)), build_preview(result)
+        return value if preview is None else {**value, "preview": preview}
 
     def _encode_error(self, error: BaseException) -> dict[str, Any]:
         trace = traceback.TracebackException.from_exception(error)

@@ -21,12 +21,13 @@ from typing import Any, Callable, NamedTuple
 
 from . import _pickling
 from ._call_pickler import CallPickler
+from ._describing import describe
 from ._files import Handle, ValueFile, ValueFiles
 from ._fingerprint import Fingerprint, compute_fingerprint
 from ._functions import list_captured
 from ._modules import OwnModules
 from ._paths import select_paths
-from ._pickling import Sink, describe, is_json
+from ._pickling import Sink, is_json
 
 _MAX_FUNCTIONS = 32
 _MAX_INLINE_FUNCTION_BYTES = 4096

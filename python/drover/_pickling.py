@@ -12,7 +12,6 @@ import functools
 import importlib
 import os
 import pickle
-import reprlib
 import sys
 import types
 import weakref
@@ -26,7 +25,6 @@ PROTOCOL = 5
 MAX_INLINE_BYTES = 32 * 2**10
 _MAX_EXACT = 2**53
 _MAX_JSON_CONTAINERS = 64
-_MAX_ABOUT_CHARS = 200
 
 CreateFile = Callable[[], "tuple[str, BinaryIO]"]
 OpenFile = Callable[[str], BinaryIO]
@@ -223,31 +221,3 @@ def find_shared(file_id: str, classes: list[type]) -> Any:
 
 def find_dependency(index: int) -> Any:
     return resolver.caller.find_dependency(index) if resolver.caller else "<the result of another call>"
-
-
-class _Describer(reprlib.Repr):
-    def __init__(self) -> None:
-        super().__init__()
-        self.maxlevel, self.maxstring, self.maxother = 3, 80, 80
-
-    def repr_instance(self, value: Any, level: int) -> str:
-        """An array or a table gives its shape, since writing it out would take longer than many calls do."""
-        name = type(value).__name__
-        if isinstance(value, (bytes, bytearray)) and len(value) > self.maxstring:
-            return f"<{name} of {len(value):,}>"
-        if name.endswith("Future"):
-            return "<the result of another call>"
-        if not isinstance(value, type) and getattr(value, "shape", None):
-            return f"<{name} of shape {tuple(value.shape)}>"
-        return " ".join(super().repr_instance(value, level).split())
-
-
-_DESCRIBER = _Describer()
-
-
-def describe(value: Any) -> str:
-    """The description is all that Drover's own commands and its dashboard show of a pickle."""
-    try:
-        return _DESCRIBER.repr(value)[:_MAX_ABOUT_CHARS]
-    except Exception:
-        return f"<{type(value).__name__}>"

@@ -221,7 +221,9 @@ def test_the_commands_show_descriptions_and_results_gives_values():
     shown = [json.loads(line) for line in run_command("results", "sweep", "--format", "jsonl").stdout.splitlines()]
     assert [record["input"] for record in shown] == [f"fit(depth={depth}, state='s')" for depth in range(3)]
     assert shown[1]["result"] == {"score": 1.0, "depth": 1}
-    assert "<ndarray of shape (50000,)>" in shown[2]["result"]
+    assert shown[2]["result"]["w"] == "<ndarray of shape (50000,)>"
+    assert "run the script again" in run_command("explain", "sweep").stdout
+    assert "when its script does" in run_command("explain", "sweep", "--task", "1").stdout
     assert "Run the script again" in run_command("resume", "sweep", "--failed").stderr
     records = drover.results("sweep")
     assert isinstance(records[0].exception, ZeroDivisionError)
@@ -229,6 +231,30 @@ def test_the_commands_show_descriptions_and_results_gives_values():
     table = records.to_pandas()
     assert list(table.columns[:7]) == ["task", "depth", "input.state", "score", "result.depth", "model", "w"]
     assert (list(table.depth), list(table.state), table.score[1]) == ([0, 1, 2], ["failed", "done", "done"], 1.0)
+
+
+def test_numpy_numbers_in_a_result_are_columns_on_the_command_line():
+    pytest.importorskip("numpy")
+    run_script("""
+        import dataclasses, numpy, drover
+        @dataclasses.dataclass
+        class Fit:
+            rmse: float
+            n: int
+            w: object
+        def fit(alpha, kind):
+            return kind(rmse=numpy.sqrt(alpha), n=numpy.int64(2**60), w=(numpy.True_, numpy.ones(int(alpha) ** 4)))
+        with drover.Pool(1, name="search") as pool:
+            for alpha, kind in zip(numpy.array([4.0, 16.0]), [dict, Fit]):
+                pool.submit(fit, alpha, kind)
+    """)
+    assert run_command("results", "search", "--columns", "rmse,n,w").stdout.splitlines() == [
+        "rmse,n,w",
+        '2,1152921504606846976,"[true,""<ndarray of shape (256,)>""]"',
+        '4,1152921504606846976,"[true,""<ndarray of shape (65536,)>""]"',
+    ]
+    assert run_command("results", "search", "--columns", "input").stdout.splitlines()[1].startswith('"fit(4.0, ')
+    assert type(drover.results("search")[0].result["rmse"]).__name__ == "float64"
 
 
 def test_results_reads_a_run_of_the_command_line():

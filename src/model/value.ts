@@ -3,7 +3,7 @@
  * not the value's own JSON, it is an object whose first member is a tag:
  *
  * - `$drover.v8` has V8's serialization, in base64, of a JavaScript value that JSON would change.
- * - `$drover.pickle` has a pickle in base64, and `about` describes it.
+ * - `$drover.pickle` has a pickle in base64, and `about` describes it. A result's `preview` is JSON text to show in its place.
  * - `$drover.dual` has a pickle in base64 for a Python combiner, and `json` has the value's JSON for every other reader.
  * - `$drover.file` refers to a value file, as `value-file.ts` describes.
  * - `$drover.block` is a command's block of a stream, as `block.ts` describes.
@@ -160,9 +160,10 @@ function decodeV8(base64: string): unknown {
 export function reviveValue(parsed: unknown, readHandle = (file: ValueFile): unknown => file.about): unknown {
   const tag = findTag(parsed);
   if (tag === undefined) return parsed;
-  const { [tag]: content, about, files, json }: Record<string, unknown> = Object(parsed);
+  const { [tag]: content, about, files, json, preview }: Record<string, unknown> = Object(parsed);
   if (tag === '$drover.json' ? !Array.isArray(files) : typeof content !== 'string') return parsed;
   if (tag === '$drover.dual') return json;
+  if (typeof preview === 'string') return parseJson(preview);
   if (tag === '$drover.pickle' || tag === '$drover.file' || tag === '$drover.block')
     return typeof about === 'string' && about !== '' ? about : tag.replace('$drover.', 'a ');
   const value = tag === V8 ? decodeV8(String(content)) : content;
