@@ -1,6 +1,7 @@
 /** A slot's judge decides whether the machine is to blame for a failure, and what the worker then does about it. */
 
 import type { EndedEvent } from '../wire/messages.ts';
+import type { AttemptFiles } from './files/attempt-files.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './link/outbox.ts';
 import * as faults from './machine-faults.ts';
@@ -14,6 +15,7 @@ interface JudgeServices {
 }
 
 export interface Evidence {
+  files: AttemptFiles | undefined;
   workdir: string;
   readStderr: () => string;
   /** Gives the folder in which a runner may have failed to write a value file. */
@@ -44,6 +46,7 @@ export class FaultJudge {
     const { lacksWorkdir, spec } = context;
     const { workdir, readStderr } = evidence;
     let fault = lacksWorkdir ? await faults.clearSubstituteWorkdir(outcome, workdir, spec.workdir) : undefined;
+    fault ??= await evidence.files?.findLostFile(outcome);
     if (faults.needsDiagnosis(outcome, readStderr)) {
       const folder = spec.staging ? workdir : undefined;
       fault ??= await faults.diagnoseAttempt(outcome, readStderr(), this.#services.host.scratch, folder);

@@ -200,7 +200,7 @@ export class Slot {
       if (this.#withdrawn) return this.#putBack([assignment]);
       await this.#execute(assignment);
       if (!this.#heldEnd) return;
-      const ended = await this.#diagnose(context, this.#heldEnd);
+      const ended = await this.#diagnose(context, this.#heldEnd, attemptFiles);
       const { outcome, files } = await attemptFiles.stageOut(ended.outcome);
       if (!staging && files.length === 0) return this.#outbox.add({ ...ended, outcome });
       const encoded = files.map((entry) => ({ ...entry, path: JSON.stringify(entry.path) }));
@@ -234,8 +234,9 @@ export class Slot {
       : Buffer.from(stderrTail).toString();
   }
 
-  #diagnose(context: RunContext, ended: EndedEvent): Promise<EndedEvent> {
+  #diagnose(context: RunContext, ended: EndedEvent, files?: AttemptFiles): Promise<EndedEvent> {
     return this.#judge.diagnose(context, ended, {
+      files,
       workdir: this.processes.workdirFor(context),
       readStderr: () => this.#recentStderr(ended.outcome),
       findValueFolder: () =>

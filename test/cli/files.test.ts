@@ -172,9 +172,27 @@ test('files that are returned into a sent folder do not count as a change of it'
 });
 
 test('a forgotten --return or --file is pointed out', async ({ box }) => {
-  box.write('sim', '#!/bin/sh\ntouch out', 0o755);
-  expect((await box.sh('drover run --file sim ./sim ::: a')).stderr).toContain('--return brings them back');
+  box.write('sim', '#!/bin/sh\ntouch out; echo 42', 0o755);
+  expect(await box.sh('drover run --file sim ./sim ::: a')).toMatchObject({
+    status: 0,
+    stdout: '42\n',
+    stderr: expect.stringContaining('--return brings them back'),
+  });
   expect((await box.sh('drover run --return out ./sim ::: a')).stderr).toContain('only what --file sends');
+});
+
+test('a run stops before it loses a file that is all that a task has made', async ({ box }) => {
+  box.write('sim', '#!/bin/sh\necho $1 > out.$1', 0o755);
+  expect(await box.sh('drover run --name r --file sim ./sim ::: a b')).toMatchObject({
+    status: 3,
+    stderr: expect.stringMatching(/wrote out\.[ab] in its scratch folder.*\n.*--return/),
+  });
+  expect((await box.status()).tasks).toMatchObject({ done: 0, failed: 0 });
+  expect(await box.out("drover run --name r --file sim --return 'out.{}' ./sim ::: a b; cat out.*")).toBe('a\nb\n');
+  expect(await box.sh("drover run --file sim 'mkdir __pycache__ .cache # {}' ::: a")).toMatchObject({
+    status: 0,
+    stderr: '',
+  });
 });
 
 test('a worker that is returning a file ends with its coordinator', async ({ box }) => {

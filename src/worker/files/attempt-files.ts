@@ -25,6 +25,7 @@ import { OWNER_ONLY_FOLDER, removeTree, setMode, unlessFailing } from '../../sys
 import type { FileRequests } from '../../wire/file-requests.ts';
 import type { FileRequest } from '../../wire/messages.ts';
 import type { Outbox } from '../link/outbox.ts';
+import type { MachineFault } from '../machine-faults.ts';
 import type { Assignment } from '../run-context.ts';
 import { type CachedFile, downloadEntry, type FileCache } from './file-cache.ts';
 
@@ -92,6 +93,20 @@ export class AttemptFiles {
       const code = MACHINE_ERROR_CODES.has(errorCode(cause) ?? '') ? 'SETUP' : 'INPUT';
       throw new DroverError(code, describeFailure(cause), { cause });
     }
+  }
+
+  /** It is a fault if all that a successful task has to show is a file that nobody has asked to have returned. */
+  async findLostFile(outcome: Outcome): Promise<MachineFault | undefined> {
+    const { staging } = this.#assignment.context.spec;
+    if (this.#folder === undefined || !staging || staging.isAside || staging.returns.length > 0) return undefined;
+    if (!succeeded(outcome) || outcome.stdoutBytes > 0 || (outcome.result ?? 'null') !== 'null') return undefined;
+    const [name] = await this.#listLeftBehind(this.#folder);
+    if (name === undefined) return undefined;
+    return {
+      message:
+        `a task printed nothing, and wrote ${printable(name, 200)} in its scratch folder, where it would be lost\n` +
+        'Bring files back with --return, or have the task remove those that you do not want.',
+    };
   }
 
   /** Sends files back and lists them. If that fails, so does the outcome. */
@@ -190,13 +205,19 @@ export class AttemptFiles {
     this.#stagedVersions.set(target, fileVersion(await stat(bytesFromText(target))));
   }
 
+  /** Lists what a task has added to the top of its folder, other than the hidden files and caches that programs leave unasked. */
+  async #listLeftBehind(folder: string): Promise<string[]> {
+    const staged = new Set([...this.#stagedVersions.keys()].map((path) => relative(folder, path).split('/')[0]));
+    const names = (await readdir(folder, 'buffer').catch(() => [])).map(textFromBytes);
+    return names.filter((name) => !staged.has(name) && !name.startsWith('.') && name !== '__pycache__');
+  }
+
   /** A file that was staged in, and is unchanged, goes back only if it is named exactly. */
   async #findReturns(folder: string): Promise<TreeEntry[]> {
     const { context, task, input } = this.#assignment;
     const patterns = returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
     if (patterns.length === 0) {
-      const staged = new Set([...this.#stagedVersions.keys()].map((path) => relative(folder, path).split('/')[0]));
-      if ((await readdir(folder).catch(() => [])).some((name) => !staged.has(name)))
+      if ((await this.#listLeftBehind(folder)).length > 0)
         this.#services.outbox.add({ kind: 'warning', code: 'discardedFiles', run: context.id });
       return [];
     }
