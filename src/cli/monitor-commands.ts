@@ -26,7 +26,7 @@ const LINGER_MS = 6 * SECOND_MS;
 
 export function explainCommand(cli: CliContext): CommandUnknownOpts {
   return commandOnRun('explain', 'say why a run or a task waits or, once it is over, where the time went')
-    .option('--task <N>', 'only the task of this number, or of this id')
+    .option('--task <N>', 'only the task of this number, id or --key')
     .option(...JSON_OPTION)
     .action(async (name, { task: typed, json }) => {
       const monitor = new RunMonitor(name);

@@ -186,6 +186,8 @@ export function chooseAdvice(run: EndedRun): string {
       common.count === status.tasks.failed
         ? plural(common.count, 'task')
         : `${formatCount(common.count)} of the ${formatCount(status.tasks.failed)} that failed`;
+    if (status.needsScript)
+      return `Mend what stopped ${count} (${printable(common.message, 160)}), and then run the script again.`;
     const rerun = `drover resume ${shellWord(status.run)} --failed`;
     if (common.key === 'outOfMemory') {
       return spec.wants?.memory === 'auto'

@@ -55,7 +55,9 @@ export function explainTask(seen: Observation, { task, state, attempts, seconds,
   const { status, answer } = seen;
   const tries = attempts > 1 ? `, at attempt ${attempts}` : '';
   if (state === 'done') return [`It is done: it took ${formatSeconds(seconds ?? 0)} on ${worker}${tries}.`];
-  const rerun = `"drover resume ${shellWord(status.run)} --failed" runs it again.`;
+  const rerun = status.needsScript
+    ? 'It runs again when its script does.'
+    : `"drover resume ${shellWord(status.run)} --failed" runs it again.`;
   if (state === 'failed') return [toSentence(`it failed${worker ? ` on ${worker}` : ''}${tries}: ${error}`), rerun];
   if (state === 'skipped') return [toSentence(`it was skipped: ${error}`), rerun];
   if (state === 'cancelled' && error === CANCELLED)

@@ -4,6 +4,8 @@
  */
 
 import { LRUCache } from 'lru-cache';
+import { printable } from '../model/bytes.ts';
+import { usageError } from '../model/errors.ts';
 import { abbreviate } from '../model/labels.ts';
 import { TASKS_PER_PAGE } from '../model/task-query.ts';
 import { KIB, SECOND_MS } from '../model/units.ts';
@@ -11,14 +13,15 @@ import type { AttemptOutput, Overview, TaskDetail, TaskPage, TaskQuery, Timeline
 import { isUnderWay } from '../model/views.ts';
 import { reviewChain } from '../results/chain-jobs.ts';
 import { formatInputLabel } from '../results/input-label.ts';
-import { noSuchTask, requireRun, resolveRunName } from '../results/run-names.ts';
+import { requireRun, resolveRunName } from '../results/run-names.ts';
+import { TaskSelector } from '../results/select-tasks.ts';
 import { buildRunStatus } from '../results/status.ts';
 import type { InspectionQuery } from '../server/inspection.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { readRunningAttempts } from '../store/read/attempts.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
-import { findTaskById, readTaskInput } from '../store/read/tasks.ts';
+import { readTaskInput } from '../store/read/tasks.ts';
 import { CoordinatorLink } from './coordinator-link.ts';
 import type { Observation } from './observation.ts';
 import { buildOverview } from './overview.ts';
@@ -66,11 +69,12 @@ export class RunMonitor {
     return this.observe(undefined, (seen) => findFailedTasks(seen, failure));
   }
 
-  /** Returns the number of the task that the user named, by its number or else by its id. */
+  /** Returns the number of the task that the user named, by its number, its id or its key. */
   resolveTask(typed: string): Promise<number> {
     return this.observe(undefined, ({ store, run }) => {
-      const number = /^\d{1,15}$/.test(typed) ? Number(typed) : findTaskById(store, run.id, typed);
-      if (number === undefined) throw noSuchTask(this.name, typed);
+      const [number, ...others] = new TaskSelector(store, run, { tasks: [typed], where: [], states: [] }).named ?? [];
+      if (number === undefined || others.length > 0)
+        throw usageError(`only one task can be explained at a time, and ${printable(typed)} names several`);
       return number;
     });
   }

@@ -78,3 +78,12 @@ test('pilots from before --restart do not count, and merging is work', async ({ 
   await box.sh(`${line.replace('sleep 0.5', 'exit 7')} echo ::: 1 2`);
   expect((await explained(box)).at(-1)).toMatch(/Mend the merge .*"drover resume 'a b'"/);
 });
+
+test('a task is explained by its key, as the other commands choose it', async ({ box }) => {
+  await box.sh("drover run --key 'S{}' 'test {} = 1' ::: 1 2");
+  expect(await box.out('drover explain --task S2')).toMatch(/^task 2 \(2\): failed/);
+  expect(await box.sh('drover explain --task 1-2')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('only one task'),
+  });
+});
