@@ -2,7 +2,7 @@
 # The package is the wheel's content without a Node of its own, since conda provides one.
 package:
   name: drover
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ..
