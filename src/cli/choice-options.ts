@@ -30,9 +30,10 @@ export function addChoiceOptions(command: Command): () => Choice {
     )
     .option('--failed', 'the tasks that failed, or were skipped for that')
     .option('--state <STATE>', `by state: ${TASK_STATES.join(', ')}`, named('--state', appendStates))
+    .option('--outdated', 'the tasks whose results were kept although something had changed')
     .optionsGroup('Options:');
   return () => {
-    const { task = [], where = [], failed, state = [] } = typed.opts();
-    return { tasks: task, where, states: failed ? [...state, 'failed', 'skipped'] : state };
+    const { task = [], where = [], failed, state = [], outdated } = typed.opts();
+    return { tasks: task, where, states: failed ? [...state, 'failed', 'skipped'] : state, outdated };
   };
 }

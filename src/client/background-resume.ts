@@ -42,11 +42,12 @@ export async function resumeInBackground(name: string, command: string[], notify
   if (said) notify(said);
 }
 
-export function formatRedoCommand({ tasks, where, states }: Choice): string[] {
+export function formatRedoCommand({ tasks, where, states, outdated }: Choice): string[] {
   return [
     'redo',
     ...tasks.map((task) => `--task=${task}`),
     ...where.map(({ column, value }) => `--where=${column}=${value}`),
     ...states.map((state) => `--state=${state}`),
+    ...(outdated ? ['--outdated'] : []),
   ];
 }

@@ -9,8 +9,10 @@ export interface Choice {
   where: { column: string; value: string }[];
   /** Any one of these may match. */
   states: TaskState[];
+  /** If true, a task must have a result that was kept across a change. */
+  outdated?: boolean;
 }
 
-export function isEveryTask({ tasks, where, states }: Choice): boolean {
-  return tasks.length + where.length + states.length === 0;
+export function isEveryTask({ tasks, where, states, outdated }: Choice): boolean {
+  return tasks.length + where.length + states.length === 0 && !outdated;
 }

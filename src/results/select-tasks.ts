@@ -13,10 +13,12 @@ import type { Notify } from '../model/context.ts';
 import { DroverError, usageError } from '../model/errors.ts';
 import { findCells, type Input, inputToWords, normalizeColumnName } from '../model/input.ts';
 import { shellWord } from '../model/quote.ts';
+import { TaskSet } from '../model/task-set.ts';
 import { fieldWords, render } from '../model/template.ts';
 import { Chain } from '../store/chain.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { readRunningAttempts } from '../store/read/attempts.ts';
+import { pageOutdatedTasks } from '../store/read/continuation.ts';
 import type { StoredRun } from '../store/read/runs.ts';
 import type { StoreReader } from '../store/read/store-reader.ts';
 import {
@@ -67,6 +69,7 @@ export class TaskSelector {
   readonly #ranges: Range[] = [];
   readonly #conditions: { column: string; value: string; readValues: (input: Input) => string[] }[];
   #running = new Set<number>();
+  readonly #outdated = new TaskSet();
 
   constructor(store: StoreReader, run: StoredRun, choice: Choice, notify: Notify = () => {}) {
     this.#store = store;
@@ -78,6 +81,10 @@ export class TaskSelector {
       return { ...where, readValues: (input: Input) => readColumn(readStoredInput(store.folder, input)) };
     });
     this.#resolveTasks();
+    if (choice.outdated)
+      store.read((database) => {
+        for (const page of pageOutdatedTasks(database, run.id)) for (const task of page) this.#outdated.add(task);
+      });
     this.refresh();
   }
 
@@ -98,11 +105,12 @@ export class TaskSelector {
   }
 
   has({ task, input, state }: Candidate): boolean {
-    const { tasks, states } = this.#choice;
+    const { tasks, states, outdated } = this.#choice;
     const isInRange = ([first, last]: Range): boolean => first <= task && task <= last;
     return (
       (tasks.length === 0 || this.#numbers.has(task) || this.#ranges.some(isInRange)) &&
       (states.length === 0 || states.includes(resolveTaskState(this.#run, state, this.#running.has(task)))) &&
+      (!outdated || this.#outdated.has(task)) &&
       this.#conditions.every(({ value, readValues }) => readValues(input).includes(value))
     );
   }

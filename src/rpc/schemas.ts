@@ -36,6 +36,7 @@ const Choice = v.strictObject({
   tasks: v.optional(v.array(Text), []),
   where: v.optional(v.array(v.strictObject({ column: Text, value: Text })), []),
   states: v.optional(v.array(v.picklist(TASK_STATES)), []),
+  outdated: Flag,
 });
 /** Here an empty list is refused, so that a list which happens to be empty never stands for every task. */
 const NOT_EMPTY = 'an empty list chooses no task, so leave out the call';

@@ -1,4 +1,5 @@
 /** A request once its client has resolved it: its options are parsed, its paths absolute and its function bundled. */
+import { parsePlain } from '../inputs/placeholders.ts';
 import { buildTaskIdentity } from '../inputs/task-identity.ts';
 import type { Choice } from '../model/choice.ts';
 import type { Input, TaskIdentity } from '../model/input.ts';
@@ -8,6 +9,7 @@ import type { Template } from '../model/template.ts';
 import { decodeValue, findKey, hasMoreBytes, isV8 } from '../model/value.ts';
 import { MAX_INLINE_VALUE_BYTES } from '../model/value-file.ts';
 import { hashContent, hashText } from '../model/value-summary.ts';
+import { parseStagingTemplates } from '../staging/spec.ts';
 
 /** The run reads its input. The two rules are those of GNU parallel's `--resume`. */
 export interface Rereading {
@@ -59,6 +61,14 @@ export interface RunDefinition {
 
 export const RECOVERY: RunDefinition['start'] = { kind: 'resume', failed: false, onChange: 'leave', isRecovery: true };
 
+/** These say where a task runs, which files it is sent, and which of them go where afterwards. */
+function listPathTemplates(spec: RunSpec): Template[] {
+  const { ownWorkdir, shape } = spec;
+  const staging = parseStagingTemplates(spec, shape);
+  if (staging) return [...staging.own, ...staging.returns, staging.returnTo];
+  return ownWorkdir ? [parsePlain(ownWorkdir, shape)] : [];
+}
+
 /**
  * A tagged input may bring its own key. The key of a script's other inputs is worked out as the script would have done if
  * they had been in files, so an input is recognized however it was stored.
@@ -69,7 +79,7 @@ export function buildIdentity({
   template,
   key,
 }: Pick<RunDefinition, 'client' | 'spec' | 'template' | 'key'>): TaskIdentity {
-  const plain = buildTaskIdentity(template, key, spec.function !== null);
+  const plain = buildTaskIdentity(template, key, spec.function !== null, listPathTemplates(spec));
   if (!spec.function) return plain;
   const findContentKey = (input: Input): string | undefined => {
     const given = findKey(input);

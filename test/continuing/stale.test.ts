@@ -144,7 +144,7 @@ test.for(['--tasks t', '--tasks - < t'])(
     write('one');
     await run();
     write('two');
-    expect(await run()).toMatchObject(refusal(/command or variables of a changed\n.*1 finished task\b/));
+    expect(await run()).toMatchObject(refusal(/command, paths or variables of a changed\n.*1 finished task\b/));
     expect((await run('--keep-done')).stdout).toBe('one\nb\n');
     expect(await run()).toMatchObject({ status: 0, stdout: 'one\nb\n' });
     expect(await box.out('drover redo n --task a')).toBe('two\nb\n');
@@ -205,6 +205,44 @@ test('resume --failed accepts a mended script', async ({ box }) => {
   expect(await box.out('drover resume a --failed')).toBe('old\nnew\n');
   expect(await box.records()).toMatchObject([{ outdated: 'sim changed' }, { state: 'done' }]);
   expect(await box.out('drover run --name a -k ./sim ::: 1 2')).toBe('old\nnew\n');
+
+  expect((await box.sh('drover run --name a -k --update ./sim ::: 1 2')).stderr).toContain(
+    '2 up to date (1 kept across an earlier change, which "drover redo a --outdated" runs again)',
+  );
+  expect(await box.out('drover results a --outdated')).toBe('old\n');
+  expect(await box.out('drover redo a --outdated')).toBe('new\nnew\n');
+  expect((await box.records()).map(({ attempts }) => attempts)).toEqual([2, 2]);
+  expect(await box.out('drover results a --outdated')).toBe('');
+});
+
+test('cells that a task does not use are corrected in its record, and it does not run again', async ({ box }) => {
+  const line = "drover run --name a -k --table t.csv --key '{id}' -o out.csv";
+  const command = "'echo {id} >> ran; echo {x}'";
+  box.write('t.csv', 'id,x,dose\na,1,1.5\nb,2,3\n');
+  await box.out(`${line} --columns id,dose,stdout ${command}`);
+  box.write('t.csv', 'id,x,dose,batch\na,1,15,first\nb,2,3,second\n');
+  await box.out(`${line} --columns id,dose,batch,stdout ${command}`);
+  expect(box.read('out.csv')).toBe('id,dose,batch,stdout\na,15,first,1\nb,3,second,2\n');
+  expect(await box.out('drover results a --where dose=15')).toBe('1\n');
+
+  box.write('t.csv', 'id,x,dose,batch\na,7,15,first\nb,2,3,second\n');
+  await box.out(`${line} --keep-done --columns id,x,stdout ${command}`);
+  expect(box.read('out.csv')).toBe('id,x,stdout\na,1,1\nb,2,2\n');
+  expect(box.lines('ran').toSorted()).toEqual(['a', 'b']);
+});
+
+test.for([
+  ["--workdir '{folder}' 'cat in # {id}'", 'two\n'],
+  ["--file '{folder}' 'cat */in # {id}'", 'two\n'],
+  ["--return out --return-to '{folder}' 'echo {id} > out'; cat two/out", 'a\n'],
+])('a changed cell that only %s uses makes its task out of date', async ([rest, expected], { box }) => {
+  for (const folder of ['one', 'two']) box.write(`${folder}/in`, `${folder}\n`);
+  const line = (options = '') => `set -e; drover run --name a --table t.csv --key '{id}' ${options} ${rest}`;
+  box.write('t.csv', 'id,folder\na,one\n');
+  await box.sh(line());
+  box.write('t.csv', 'id,folder\na,two\n');
+  expect(await box.sh(line())).toMatchObject(refusal(/command, paths or variables of a changed/));
+  expect(await box.out(line('--update'))).toBe(expected);
 });
 
 test('a line of which no task has succeeded may be mended freely, but no checkpoint is lost unasked', async ({

@@ -119,7 +119,7 @@ test('placeholders are filled from large inputs, and a changed handle is noticed
     return pool.map(({ data }) => data[0], inputs, { name: 'm', key: '{id}' }).catch((error) => error.message)`;
   expect(await inPool(box, script(1))).toEqual([0, 1]);
   expect(await inPool(box, script(1))).toEqual([0, 1]);
-  expect(await inPool(box, script(2))).toContain('the command or variables of b changed');
+  expect(await inPool(box, script(2))).toContain('the command, paths or variables of b changed');
 });
 
 test('a handle arrives as its value wherever it is, and is decoded once in a runner', async ({ box }) => {

@@ -31,7 +31,7 @@ export const FAILED_EXIT: Cause = { summary: BAD_EXIT, detail: BAD_EXIT, kind: '
 export const DIFFERENCES = {
   after: due('"after" changed'),
   in: due('inputs changed'),
-  command: { summary: 'command changed', detail: 'its command or variables changed', kind: 'data' },
+  command: { summary: 'command changed', detail: 'its command, paths or variables changed', kind: 'data' },
 } satisfies Record<string, Cause>;
 
 const shown = (name: string): string => printable(name, 200);

@@ -4,9 +4,10 @@ import { printable } from '../../model/bytes.ts';
 import { type DroverError, usageError } from '../../model/errors.ts';
 import { type Input, inputToWords, isNumber } from '../../model/input.ts';
 import { getOrInsert } from '../../model/maps.ts';
+import { shellWord } from '../../model/quote.ts';
 import { render } from '../../model/template.ts';
 import { formatCount, plural } from '../../model/units.ts';
-import { readStoredTasks } from '../../store/read/continuation.ts';
+import { pageOutdatedTasks, readStoredTasks } from '../../store/read/continuation.ts';
 import type { RunDefinition } from '../run-definition.ts';
 import { type Cause, DIFFERENCES, NEW, UNFINISHED } from './causes.ts';
 import { type ContinuationPlan, DONE, ENDED, SET_ASIDE } from './plan.ts';
@@ -15,11 +16,11 @@ const SHOWN = 3;
 const SHOWN_GROUPS = 5;
 
 const REMEDIES = {
-  run: 'Add --update to run what it touches again, --keep-done to keep the results, or --restart to run everything again; or give another --name.',
+  run: 'Add --update to run them again, --keep-done to keep the results, or --restart to run everything again; or give another --name.',
   resume:
-    'Add --update to run what it touches again, or --keep-done to keep the results; --failed keeps them too. To run everything again, repeat the "drover run" line with --restart.',
+    'Add --update to run them again, or --keep-done to keep the results; --failed keeps them too. To run everything again, repeat the "drover run" line with --restart.',
   script:
-    'Pass update: true to run what it touches again, keepDone: true to keep the results, or restart: true to run everything again; or give another name.',
+    'Pass update: true to run them again, keepDone: true to keep the results, or restart: true to run everything again; or give another name.',
 };
 
 /** A task is called by its key or id, by the first cell of its row if that is a name, and else by its whole input. */
@@ -66,6 +67,15 @@ function formatGroup({ options }: ContinuationPlan, { count, tasks }: Group, def
   return formatLabels(readStoredTasks(options.database, options.run.id, tasks), count, definition);
 }
 
+/** A user who asks for an update would not expect any old result to be left, so those that were accepted earlier are named. */
+function describeAccepted({ options: { database, run, onChange }, statuses, causes }: ContinuationPlan): string {
+  let count = 0;
+  for (const page of onChange === 'update' ? pageOutdatedTasks(database, run.id) : [])
+    count += page.filter((task) => statuses[task] === DONE && !causes[task]).length;
+  const redo = `drover redo ${shellWord(run.name)} --outdated`;
+  return count > 0 ? ` (${formatCount(count)} kept across an earlier change, which "${redo}" runs again)` : '';
+}
+
 /** Gives a line such as "2 to run (S3: input changed), 6 up to date". */
 export function summarizePlan(plan: ContinuationPlan, definition: RunDefinition): string {
   const { added, statuses, causes, lookahead } = plan;
@@ -91,7 +101,7 @@ export function summarizePlan(plan: ContinuationPlan, definition: RunDefinition)
   if (added.count > 0) reasons.push(`${formatLabels(added.first, added.count, definition)}: ${NEW.summary}`);
   const parts = [
     `${formatCount(countTasks(toRun) + added.count)} to run${reasons.length > 0 ? ` (${reasons.join('; ')})` : ''}`,
-    `${formatCount(countUnchanged(DONE))} up to date`,
+    `${formatCount(countUnchanged(DONE))} up to date${describeAccepted(plan)}`,
   ];
   const details = kept.slice(0, SHOWN).map(({ cause }) => cause.detail);
   if (kept.length > 0)
@@ -121,7 +131,7 @@ export function buildRefusal(
   if (count === 0 && !losesCheckpoints) return undefined;
   const details = groups.slice(0, SHOWN_GROUPS).map((group) => {
     if (group.cause === DIFFERENCES.command)
-      return `the command or variables of ${formatGroup(plan, group, definition)} changed`;
+      return `the command, paths or variables of ${formatGroup(plan, group, definition)} changed`;
     if (group.cause.detail === group.cause.summary) return group.cause.summary;
     const shown = [...new Set(group.tasks.map((task) => plan.causes[task]?.detail ?? ''))];
     return formatList(shown, group.count - group.tasks.length + shown.length);
@@ -137,7 +147,7 @@ export function buildRefusal(
     change === undefined
       ? `run ${run.name} is out of date: ${what.join('; ')}`
       : `run ${run.name} was started with another ${change}`,
-    `That touches ${touched.join(' and ')}. ${remedy}`,
+    `That affects ${touched.join(' and ')}. ${remedy}`,
   );
 }
 

@@ -12,7 +12,7 @@ const STORED_TASK = {
   task: column('t.task'),
   position: column('t.position'),
   state: column<StoredTaskState>('t.state'),
-  /** A done task keeps the input that it ran with. `latestInput` is another that has been matched to it since. */
+  /** A done task keeps the values that it used. `latestInput` is another that has been matched to it since. */
   input: column<Input>('t.input'),
   latestInput: column<Input | null>('(SELECT input FROM relisted r WHERE r.run = t.run AND r.task = t.task)'),
   /** These two are JSON. */
@@ -76,6 +76,14 @@ export function* findDownstreamTasks(
     ) SELECT task FROM reached`);
   const rest = `FROM downstream_tasks WHERE task > ? ORDER BY task LIMIT ${TASKS_PER_PAGE}`;
   for (const page of database.pages({ task: column('task') }, 'task', rest)) for (const { task } of page) yield task;
+}
+
+/** Gives pages of the done tasks whose results were kept across a change. */
+export function* pageOutdatedTasks(database: Database, run: RunId): Generator<number[]> {
+  const rest = `FROM outdated o CROSS JOIN attempts a ON a.id = o.attempt CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task
+    WHERE o.attempt > ? AND o.run = ? AND t.state = 'done' AND t.last_attempt = a.id ORDER BY o.attempt LIMIT ${TASKS_PER_PAGE}`;
+  for (const page of database.pages({ row: column('o.attempt'), task: column('t.task') }, 'row', rest, run))
+    yield page.map(({ task }) => task);
 }
 
 export function hasDependencies(database: Database, run: RunId): boolean {

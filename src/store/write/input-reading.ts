@@ -12,7 +12,7 @@ import { compareWithInput, readStoredTasks, type StoredTask } from '../read/cont
 import type { StoredRun } from '../read/runs.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import type { InputMatcher } from './input-matcher.ts';
-import { markOutdated, reopenTasks, saveLatestInput } from './reopen.ts';
+import { markOutdated, reopenTasks, replaceInput, saveLatestInput } from './reopen.ts';
 
 export interface ReadingOptions {
   database: Database;
@@ -67,8 +67,7 @@ export class InputReading {
         isCurrent &&
         (batch.matches || this.#staysDone(stored, input, batch.taskOptions?.[index]))
       ) {
-        if (identity.explicitKey && input !== (stored.latestInput ?? stored.input))
-          saveLatestInput(database, run.id, task, input === stored.input ? null : input);
+        this.#noteLatestInput(stored, input);
         relistings.push({ stored, state });
       } else if (state === 'failed' && isCurrent && this.options.leavesFailed) {
         relistings.push({ stored, state });
@@ -84,6 +83,20 @@ export class InputReading {
     return { matches, relistings };
   }
 
+  /** A record shows the corrected cells that its command does not use, and otherwise the input that it ran with. */
+  #noteLatestInput(stored: StoredTask, input: Input): void {
+    const {
+      database,
+      run,
+      identity: { explicitKey },
+    } = this.options;
+    if (!explicitKey || input === (stored.latestInput ?? stored.input)) return;
+    const isEquivalent =
+      input === stored.input || (run.spec.function === null && !explicitKey.differs(stored.input, input));
+    if (isEquivalent) replaceInput(database, run.id, stored.task, input);
+    saveLatestInput(database, run.id, stored.task, isEquivalent ? null : input);
+  }
+
   /** Deals with a done task whose input came too late for the continuation plan, as from a slow pipe. */
   #staysDone(stored: StoredTask, input: Input, taskOptions: TaskOptions | null | undefined): boolean {
     const { database, run, identity, onChange } = this.options;
@@ -91,7 +104,7 @@ export class InputReading {
     if (difference === undefined) return true;
     if (difference === 'command' && onChange === 'refuse') {
       throw inputError(
-        `the command or variables of finished task ${stored.task} have changed: ${printable(untag(input), 200)}`,
+        `the command, paths or variables of finished task ${stored.task} have changed: ${printable(untag(input), 200)}`,
         spell`Add --update to run such tasks again, or --keep-done to keep their results.`,
       );
     }

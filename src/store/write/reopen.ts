@@ -34,6 +34,11 @@ export function markOutdated(database: Database, run: RunId, marks: [task: numbe
   );
 }
 
+/** Gives a done task an input that would have run it in just the same way as the one that it had. */
+export function replaceInput(database: Database, run: RunId, task: number, input: Input): void {
+  database.run('UPDATE tasks SET input = ? WHERE run = ? AND task = ?', input, run, task);
+}
+
 /** Null says that the task's input is the one that it ran with. */
 export function saveLatestInput(database: Database, run: RunId, task: number, input: Input | null): void {
   if (input === null) database.run('DELETE FROM relisted WHERE run = ? AND task = ?', run, task);
