@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import json
@@ -10,8 +11,10 @@ from typing import Any
 
 _MAX_ABOUT_CHARS = 200
 _MAX_PREVIEW_MEMBERS = 256
-_MAX_PREVIEW_TEXT_CHARS = 1000
-_MAX_PREVIEW_CHARS = 16 * 2**10
+# If a preview is too long with strings of the first length, it is made with those of the second.
+_MAX_STRING_CHARS = (1000, 80)
+# Beside the largest inline pickle, a preview must not push the result into a value file.
+_MAX_PREVIEW_BYTES = 16 * 2**10
 
 
 def _is_numpy_scalar(value: Any) -> bool:
@@ -48,7 +51,8 @@ def describe(value: Any) -> str:
 class _Previewer:
     """Gives the JSON form of a value's small and simple parts, and the description of each other part."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_string_chars: int) -> None:
+        self._max_string_chars = max_string_chars
         self._members_left = _MAX_PREVIEW_MEMBERS
 
     def convert(self, value: Any) -> Any:
@@ -56,12 +60,15 @@ class _Previewer:
             value = value.item()
         if value is None or type(value) in (bool, int, float):
             return value
-        if type(value) is str and len(value) <= _MAX_PREVIEW_TEXT_CHARS:
+        if type(value) is str and len(value) <= self._max_string_chars:
             return value
         if isinstance(value, datetime.date):
             return value.isoformat()
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            # A field that is kept out of `repr` may be secret.
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            value = value._asdict()
         if not isinstance(value, (dict, list, tuple)) or len(value) > self._members_left:
             return describe(value)
         if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
@@ -74,10 +81,12 @@ class _Previewer:
 
 def build_preview(value: Any) -> str | None:
     """Gives JSON text, so that the keys of a result can become columns, or None if the description must do."""
-    try:
-        converted = _Previewer().convert(value)
-        text = json.dumps(converted, separators=(",", ":"))
-    except Exception:
-        return None
-    is_described = isinstance(converted, str) and converted == describe(value)
-    return None if is_described or len(text) > _MAX_PREVIEW_CHARS else text
+    with contextlib.suppress(Exception):
+        for max_string_chars in _MAX_STRING_CHARS:
+            converted = _Previewer(max_string_chars).convert(value)
+            if isinstance(converted, str) and converted == describe(value):
+                return None
+            text = json.dumps(converted, separators=(",", ":"))
+            if len(json.dumps(text)) <= _MAX_PREVIEW_BYTES:
+                return text
+    return None

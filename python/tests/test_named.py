@@ -242,6 +242,7 @@ def test_numpy_numbers_in_a_result_are_columns_on_the_command_line():
             rmse: float
             n: int
             w: object
+            login: str = dataclasses.field(default="hunter2", repr=False)
         def fit(alpha, kind):
             return kind(rmse=numpy.sqrt(alpha), n=numpy.int64(2**60), w=(numpy.True_, numpy.ones(int(alpha) ** 4)))
         with drover.Pool(1, name="search") as pool:
@@ -254,7 +255,18 @@ def test_numpy_numbers_in_a_result_are_columns_on_the_command_line():
         '4,1152921504606846976,"[true,""<ndarray of shape (65536,)>""]"',
     ]
     assert run_command("results", "search", "--columns", "input").stdout.splitlines()[1].startswith('"fit(4.0, ')
+    assert "hunter2" not in run_command("results", "search").stdout
     assert type(drover.results("search")[0].result["rmse"]).__name__ == "float64"
+
+
+def test_long_strings_in_a_result_do_not_hide_its_other_columns():
+    run_script("""
+        import collections, drover
+        Fit = collections.namedtuple("Fit", "score notes")
+        with drover.Pool(1, name="long") as pool:
+            pool.submit(Fit, 5, ["é" * 900] * 4)
+    """)
+    assert run_command("results", "long", "--columns", "score").stdout == "score\n5\n"
 
 
 def test_results_reads_a_run_of_the_command_line():

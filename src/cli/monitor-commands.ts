@@ -31,7 +31,7 @@ export function explainCommand(cli: CliContext): CommandUnknownOpts {
     .action(async (name, { task: typed, json }) => {
       const monitor = new RunMonitor(name);
       if (typed !== undefined) {
-        const task = await monitor.resolveTask(typed);
+        const task = await monitor.resolveTask(typed, cli.context.notify);
         const { state, label, explanation, history } = await monitor.task(task);
         const attempts = history.map(({ attempt, verdict, use }) => ({ attempt, verdict, use }));
         const lines = [`task ${task} (${label}): ${state}`, ...explanation, ...formatAttemptsUse(history)];

@@ -33,7 +33,7 @@ export function redoCommand(cli: CliContext): Command {
     if (!isEveryTask(redo)) return submit({ resume: { name, redo } });
     throw usageError(
       'redo needs to be told which tasks to run again',
-      'Choose them with --task 3,7-9, --task ID, --where COLUMN=VALUE, --failed or --state STATE.',
+      'Choose them with --task 3,7-9, --task ID, --where COLUMN=VALUE, --failed, --state STATE or --outdated.',
     );
   });
   return command;

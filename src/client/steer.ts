@@ -129,7 +129,7 @@ async function resolveSteering(name: string, request: SteeringRequest, context: 
     if (isEveryTask(choice))
       throw usageError(
         `${kind} needs to be told which tasks`,
-        spell`Choose them with --task, --where, --failed or --state.`,
+        spell`Choose them with --task, --where, --failed, --state or --outdated.`,
       );
     const tasks = [...selectTasks(store, run, choice, context.notify)].flat();
     if (kind === 'cancel' && tasks.length === 0 && choice.where.length > 0 && choice.states.length === 0)

@@ -5,6 +5,7 @@
 
 import { LRUCache } from 'lru-cache';
 import { printable } from '../model/bytes.ts';
+import type { Notify } from '../model/context.ts';
 import { usageError } from '../model/errors.ts';
 import { abbreviate } from '../model/labels.ts';
 import { TASKS_PER_PAGE } from '../model/task-query.ts';
@@ -70,9 +71,10 @@ export class RunMonitor {
   }
 
   /** Returns the number of the task that the user named, by its number, its id or its key. */
-  resolveTask(typed: string): Promise<number> {
+  resolveTask(typed: string, notify?: Notify): Promise<number> {
     return this.observe(undefined, ({ store, run }) => {
-      const [number, ...others] = new TaskSelector(store, run, { tasks: [typed], where: [], states: [] }).named ?? [];
+      const [number, ...others] =
+        new TaskSelector(store, run, { tasks: [typed], where: [], states: [] }, notify).named ?? [];
       if (number === undefined || others.length > 0)
         throw usageError(`only one task can be explained at a time, and ${printable(typed)} names several`);
       return number;

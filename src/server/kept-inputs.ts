@@ -11,7 +11,8 @@ import type { Store } from '../store/store.ts';
 import { forEachConcurrently } from '../system/maybe-promise.ts';
 import type { ClientFiles } from './client-files.ts';
 import type { Admission } from './continuing/admit.ts';
-import { buildIdentity, type RunDefinition } from './run-definition.ts';
+import type { RunDefinition } from './run-definition.ts';
+import { buildIdentity } from './run-identity.ts';
 
 /** Keeps the files of the setup argument. Gives an input whose batches come only once their files are kept too. */
 export async function keepInputFiles(

@@ -26,7 +26,8 @@ import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from './handles
 import { dropUnusedBlocks } from './kept-blocks.ts';
 import { keepInputFiles } from './kept-inputs.ts';
 import { PoolRun } from './pool-run.ts';
-import { buildIdentity, type RunDefinition } from './run-definition.ts';
+import type { RunDefinition } from './run-definition.ts';
+import { buildIdentity } from './run-identity.ts';
 import { checkAdoptable, countPlannedSlots, saveSitesAndRetireStalePilots } from './sites.ts';
 import { steerLivePool } from './steering/steer-live.ts';
 import type { PoolSteering, SteeringReply } from './steering/steering.ts';

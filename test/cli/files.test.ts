@@ -189,7 +189,9 @@ test('a run stops before it loses a file that is all that a task has made', asyn
   });
   expect((await box.status()).tasks).toMatchObject({ done: 0, failed: 0 });
   expect(await box.out("drover run --name r --file sim --return 'out.{}' ./sim ::: a b; cat out.*")).toBe('a\nb\n');
-  expect(await box.sh("drover run --file sim 'mkdir __pycache__ .cache # {}' ::: a")).toMatchObject({
+  box.write('f.mjs', "import fs from 'node:fs'; export default (x) => fs.writeFileSync('out', x);");
+  expect((await box.sh('drover run --file sim --function f.mjs ::: a')).status).toBe(3);
+  expect(await box.sh("drover run --file sim 'mkdir -p __pycache__/x .cache/x empty # {}' ::: a")).toMatchObject({
     status: 0,
     stderr: '',
   });

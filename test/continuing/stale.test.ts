@@ -233,6 +233,7 @@ test('cells that a task does not use are corrected in its record, and it does no
 
 test.for([
   ["--workdir '{folder}' 'cat in # {id}'", 'two\n'],
+  ["--in '{folder}/in' 'echo >> ran; wc -l < ran # {id}'", '2\n'],
   ["--file '{folder}' 'cat */in # {id}'", 'two\n'],
   ["--return out --return-to '{folder}' 'echo {id} > out'; cat two/out", 'a\n'],
 ])('a changed cell that only %s uses makes its task out of date', async ([rest, expected], { box }) => {

@@ -11,7 +11,7 @@ import { findTaskById, hasTaskKey, isInInput } from '../../store/read/tasks.ts';
 import { Store } from '../../store/store.ts';
 import { encodeKey } from '../../store/write/input-matcher.ts';
 import { RunWriter } from '../../store/write/run-writer.ts';
-import { buildIdentity } from '../run-definition.ts';
+import { buildIdentity } from '../run-identity.ts';
 
 /** Gives the identity by which the run recognizes its tasks. */
 export function checkAddition(

@@ -20,6 +20,7 @@ import {
   type SentEntry,
 } from '../../model/staging.ts';
 import { formatCount } from '../../model/units.ts';
+import { encodeValue } from '../../model/value.ts';
 import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode, unlessFailing } from '../../system/files.ts';
 import type { FileRequests } from '../../wire/file-requests.ts';
@@ -99,13 +100,14 @@ export class AttemptFiles {
   async findLostFile(outcome: Outcome): Promise<MachineFault | undefined> {
     const { staging } = this.#assignment.context.spec;
     if (this.#folder === undefined || !staging || staging.isAside || staging.returns.length > 0) return undefined;
-    if (!succeeded(outcome) || outcome.stdoutBytes > 0 || (outcome.result ?? 'null') !== 'null') return undefined;
+    if (!succeeded(outcome) || outcome.stdoutBytes > 0) return undefined;
+    if (![null, 'null', encodeValue(undefined)].includes(outcome.result)) return undefined;
     const [name] = await this.#listLeftBehind(this.#folder);
     if (name === undefined) return undefined;
     return {
       message:
-        `a task printed nothing, and wrote ${printable(name, 200)} in its scratch folder, where it would be lost\n` +
-        'Bring files back with --return, or have the task remove those that you do not want.',
+        `a task printed nothing on stdout, and wrote ${printable(name, 200)} in its scratch folder, where it would be lost\n` +
+        'That task will run again. Repeat the line with --return to bring files back, or have the task remove those that you do not want.',
     };
   }
 
@@ -205,11 +207,18 @@ export class AttemptFiles {
     this.#stagedVersions.set(target, fileVersion(await stat(bytesFromText(target))));
   }
 
-  /** Lists what a task has added to the top of its folder, other than the hidden files and caches that programs leave unasked. */
+  /** Lists what a task has added to the top of its folder, other than empty folders, hidden files and Python's cache. */
   async #listLeftBehind(folder: string): Promise<string[]> {
     const staged = new Set([...this.#stagedVersions.keys()].map((path) => relative(folder, path).split('/')[0]));
-    const names = (await readdir(folder, 'buffer').catch(() => [])).map(textFromBytes);
-    return names.filter((name) => !staged.has(name) && !name.startsWith('.') && name !== '__pycache__');
+    const entries = await readdir(folder, { encoding: 'buffer', withFileTypes: true }).catch(() => []);
+    const names: string[] = [];
+    for (const entry of entries) {
+      const name = textFromBytes(entry.name);
+      if (staged.has(name) || name.startsWith('.') || name === '__pycache__') continue;
+      if (!entry.isDirectory() || (await readdir(bytesFromText(join(folder, name))).catch(() => [])).length > 0)
+        names.push(name);
+    }
+    return names;
   }
 
   /** A file that was staged in, and is unchanged, goes back only if it is named exactly. */
