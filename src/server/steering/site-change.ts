@@ -30,6 +30,8 @@ const FIXED_WHILE_LIVE = {
 } as const;
 
 export interface SiteChange {
+  /** The change was planned from these stored options, as JSON. */
+  basis: string;
   where: WhereOptions;
   sites: SiteSpec[];
 }
@@ -58,7 +60,8 @@ export async function planSiteChange(
       notify(
         spell`${name} is a new resource${known.length > 0 ? `, beside ${known.join(', ')}` : ''}; it holds back only the tasks that ask for it with --resource`,
       );
-  if (!isLive) return { where, sites };
+  const change = { basis: JSON.stringify(stored), where, sites };
+  if (!isLive) return change;
 
   const [before, after] = [resolvePoolOptions(stored, buildSiteSpecs(stored)), resolvePoolOptions(where, sites)];
   for (const [field, key] of Object.entries(FIXED_WHILE_LIVE)) {
@@ -73,7 +76,12 @@ export async function planSiteChange(
       'Give the new site another name in drover.toml.',
     );
   }
-  return { where, sites };
+  return change;
+}
+
+/** Planning takes time, and a plan that another change has overtaken would undo that change. */
+export function isOvertaken(store: Store, change: SiteChange | undefined): boolean {
+  return change !== undefined && change.basis !== JSON.stringify(store.settings.where);
 }
 
 /** A pilot that its site refuses might otherwise come to light only hours later, when the running ones end. */

@@ -13,7 +13,7 @@ import type { RunDefinition } from '../run-definition.ts';
 import type { Amendment } from './amendment.ts';
 import { planAmendment } from './amendment.ts';
 import type { SiteChange } from './site-change.ts';
-import { checkSchedulable, planSiteChange, poolSitesError } from './site-change.ts';
+import { checkSchedulable, isOvertaken, planSiteChange, poolSitesError } from './site-change.ts';
 import type { PoolSteering, Setting, Steering, SteeringReply } from './steering.ts';
 import { changesSites } from './steering.ts';
 
@@ -60,9 +60,11 @@ export async function steerLivePool(
   if (findEvent(store, POOL_EVENTS, key)) return { message, notices, isLive: true };
   const change =
     steering.kind === 'set' ? await prepareSiteChange(pool, steering, (notice) => notices.push(notice)) : undefined;
+  let mustRepeat = false;
   const isMade = await coordinator.intervene(() => {
     const { turn, runs } = coordinator.inspect();
-    if (turn.state.closing) return undefined;
+    mustRepeat = isOvertaken(store, change);
+    if (mustRepeat || turn.state.closing) return undefined;
     const own = runs.filter(({ run }) => !run.policy.isAuxiliary).map(({ live }) => live);
     if (change) for (const { options } of own) checkSchedulable(turn.state, change.sites, options.spec);
     const write = (): Event[] => {
@@ -75,6 +77,7 @@ export async function steerLivePool(
     };
     return { store, write };
   });
+  if (mustRepeat) return steerLivePool(pool, steering, key);
   return isMade ? { message, notices, isLive: true } : undefined;
 }
 
@@ -96,12 +99,13 @@ export async function steerLiveRun(
   const change = changesSites(steering) ? await prepareSiteChange(pool, steering, notify) : undefined;
 
   let planned: Amendment | undefined;
-  let isEarly = false;
+  let mustRepeat = false;
   const isMade = await coordinator.intervene(() => {
     const { state } = coordinator.inspect().turn;
     // The scheduler hears of a run that has just been started in the turn that follows, and would miss the change.
-    isEarly = [live, run.merges].some((each) => each && !each.isOver && !state.runs.has(each.id));
-    if (isEarly) return undefined;
+    const isEarly = [live, run.merges].some((each) => each && !each.isOver && !state.runs.has(each.id));
+    mustRepeat = isEarly || isOvertaken(pool.store, change);
+    if (mustRepeat) return undefined;
     const scheduled = state.runs.get(live.id) ?? (run.merges && state.runs.get(run.merges.id));
     if (!scheduled || scheduled.stopping) return undefined;
     if (live.isOver && ['add', 'redo', 'cancel'].includes(steering.kind))
@@ -123,7 +127,7 @@ export async function steerLiveRun(
     };
     return amendment.write && { store, write };
   });
-  if (isEarly) return steerLiveRun(pool, run, steering, key);
+  if (mustRepeat) return steerLiveRun(pool, run, steering, key);
   message = planned?.message;
   if (isMade) live.options.notify(`run ${name}: ${message}`);
   return message === undefined ? undefined : { message, notices, isLive: true };
