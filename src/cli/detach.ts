@@ -38,16 +38,18 @@ export function detach(
   });
   cli.context.signal.addEventListener('abort', () => child.kill(cli.stoppedBy));
   child.send(args);
+  let hasStarted = false;
   return new Promise((resolve, reject) => {
     child.on('message', (raw) => {
       const message = v.parse(ToForeground, raw);
-      if ('said' in message) cli.say(message.said);
-      else onStarted(message.started).then(() => resolve(0), reject);
+      if ('said' in message) return cli.say(message.said);
+      hasStarted = true;
+      onStarted(message.started).then(() => resolve(0), reject);
     });
     child.on('error', reject);
     child.on('close', (code, signal) => {
       if (code === null) reject(new DroverError('SITE', `the background process died of ${signal}`));
-      else if (code !== 0) resolve(code);
+      else if (code !== 0 || !hasStarted) resolve(code);
     });
   });
 }

@@ -65,7 +65,7 @@ function serveCommand(cli: CliContext): Command {
       await startWatchers(undefined, pool.server);
       const config = where.config === undefined ? [] : [`--config=${where.config}`];
       await pool.followRecovered((run) =>
-        detach(['resume', '--detach', ...config, '--', run], false, cli, () => Promise.resolve()),
+        detach(['resume', '--detach', '--only-follow', ...config, '--', run], false, cli, () => Promise.resolve()),
       );
       if (background) background.announce(options.pool, pool.server.store.folder);
       else cli.say(`pool ${options.pool} is ready; "drover stop --pool ${options.pool}" or Ctrl-C ends it`);

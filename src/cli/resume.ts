@@ -1,5 +1,5 @@
 /** `drover resume` and `drover redo` go on with a stored run, without its input. */
-import { Command } from '@commander-js/extra-typings';
+import { Command, Option } from '@commander-js/extra-typings';
 import { isEveryTask } from '../model/choice.ts';
 import { usageError } from '../model/errors.ts';
 import { addChoiceOptions } from './choice-options.ts';
@@ -14,9 +14,13 @@ export function resumeCommand(cli: CliContext): Command {
     .description('Options given here replace the stored ones.')
     .argument('[RUN]', RUN_ARGUMENT)
     .option('--failed', 'also run the failed tasks again, and those that were skipped for them')
-    .option('--verify', 'first check all that is stored, and run again what is damaged');
+    .option('--verify', 'first check all that is stored, and run again what is damaged')
+    // A pool that has recovered a run starts a client to write its files, and that must leave a paused run paused.
+    .addOption(new Option('--only-follow').hideHelp());
   const submit = addSubmission(command, 'resume', cli);
-  typed.action((name, { failed, verify }) => submit({ resume: { name, failed, verify } }));
+  typed.action((name, { failed, verify, onlyFollow }) =>
+    submit({ resume: { name, failed, verify } }, { maySteer: !onlyFollow }),
+  );
   return command;
 }
 

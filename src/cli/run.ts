@@ -2,7 +2,7 @@ import { isatty } from 'node:tty';
 import { type Command, Option } from '@commander-js/extra-typings';
 import { usageError } from '../model/errors.ts';
 import { chooseOnChange } from '../options/parse.ts';
-import { readsStdin } from '../options/request.ts';
+import { type ParsedRequest, readsStdin } from '../options/request.ts';
 import type { CliContext } from './cli-context.ts';
 import { listCommonOptionsFirst } from './common-options.ts';
 import { quoteCommand } from './gnu-parallel-flags.ts';
@@ -46,7 +46,7 @@ export function runCommand(cli: CliContext): Command {
       sources.length === 1 &&
       sources.every(({ kind }) => kind === 'lines' || kind === 'values') &&
       GROUPING_OPTIONS.every((key) => command.getOptionValue(key) === undefined);
-    return submit({ command: areCommands ? undefined : split.command, sources }, (request) => {
+    const check = (request: ParsedRequest): void => {
       const { options } = request;
       if ((options.name ?? options.resume ?? options.resumeFailed) === undefined && chooseOnChange(options))
         throw usageError('--update, --keep-done and --restart need the --name of the run to continue');
@@ -55,7 +55,8 @@ export function runCommand(cli: CliContext): Command {
           throw usageError('there is no input', 'Pipe lines in, or add ::: VALUES. "drover run --help" has examples.');
         cli.say('reading inputs from the terminal, one a line; Ctrl-D ends them');
       }
-    });
+    };
+    return submit({ command: areCommands ? undefined : split.command, sources }, { check });
   });
   return command;
 }

@@ -27,9 +27,16 @@ import { EXIT } from './output/summary.ts';
 import { printSteered } from './steering-commands.ts';
 import { addWatchOptions } from './watch-options.ts';
 
-type Submit = (given: Omit<RunRequest, 'options' | 'sites'>, check?: (request: ParsedRequest) => void) => Promise<void>;
+interface SubmitOptions {
+  /** This may refuse the completed request. */
+  check?: (request: ParsedRequest) => void;
+  /** If this is false, a live run is followed as it is. */
+  maySteer?: boolean;
+}
 
-/** Adds the options. The function that it returns completes a request with them, lets `check` refuse it, and submits it. */
+type Submit = (given: Omit<RunRequest, 'options' | 'sites'>, options?: SubmitOptions) => Promise<void>;
+
+/** Adds the options. The function that it returns completes a request with them, and submits it. */
 export function addSubmission(command: Command, kind: 'run' | 'resume', cli: CliContext): Submit {
   const options = addRunFlags(command, kind);
   const sites = addSiteFlags(command);
@@ -38,7 +45,7 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
   addGnuSpellings(command);
   addIgnoredGnuFlags(command);
 
-  return async (given, check) => {
+  return async (given, { check, maySteer = true } = {}) => {
     let request = parseRequest({ ...given, options, sites: sites() });
     check?.(request);
     if (typed.opts().dryRun) {
@@ -48,7 +55,7 @@ export function addSubmission(command: Command, kind: 'run' | 'resume', cli: Cli
     }
     cli.catchSignals();
     if (request.resume) {
-      const isSteered = await steerInPlace(cli, request.resume, { ...options, ...sites() });
+      const isSteered = maySteer && (await steerInPlace(cli, request.resume, { ...options, ...sites() }));
       if (isSteered) return;
       request = withLastChain(request);
     }

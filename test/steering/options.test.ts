@@ -2,6 +2,7 @@
 import { existsSync } from 'node:fs';
 import { expect } from 'vitest';
 import { gate, lines, test, until } from '../support/box.ts';
+import { joined, serve, workersOf } from '../support/pools.ts';
 import { HELD, killCoordinator, started, states, tasks, untilStarted } from '../support/steering.ts';
 
 test('a paused run finishes its running tasks, releases its pilots, and goes on when it is resumed', async ({
@@ -144,6 +145,29 @@ test('a run on a standing pool is steered, and stays so when the pool comes back
   expect(started(box)).toEqual(['a', 'a', 'b', 'c', 'd']);
   await box.out('drover stop --pool lab; drover set --pool lab --workers 2');
   expect(JSON.parse(await box.out('drover pools --json'))[0].sites).toEqual([{ name: 'local', workers: 2 }]);
+});
+
+test('a paused run with a file to write stays paused when its pool starts again, and writes it later', async ({
+  box,
+}) => {
+  await box.out(
+    `drover serve --pool lab -j 1 --detach; drover run --pool lab --name r --detach -k -o out.txt ${HELD} ::: a b`,
+  );
+  await untilStarted(box, 1);
+  await box.out('drover pause r; drover stop --pool lab; touch go; drover serve --pool lab --detach');
+  expect(await box.status('r')).toMatchObject({ state: 'paused', tasks: { done: 0 } });
+  await box.out('drover resume r; drover wait r');
+  await until(() => box.read('out.txt'));
+  expect(box.read('out.txt')).toBe('out a\nout b\n');
+  await box.out('drover stop --pool lab');
+});
+
+test("two changes of a pool's sites that overlap are both kept", async ({ box }) => {
+  await serve(box, '-j 1');
+  await joined(box, 'await Promise.all([pool.set({ workers: 2 }), pool.set({ slots: 3 })]); return null;');
+  const slots = async () => (await workersOf(box)).map((worker) => worker.slots);
+  expect(JSON.parse(await box.out('drover pools --json'))[0].sites).toEqual([{ name: 'local', workers: 2 }]);
+  await until(async () => String(await slots()) === '3,3');
 });
 
 test('a resume on a standing pool does not undo what was set after it had read the run', async ({ box }) => {

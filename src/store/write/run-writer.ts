@@ -12,7 +12,6 @@ import type { Assignment, EndedAttempt } from '../../model/attempt.ts';
 import { invariant } from '../../model/errors.ts';
 import type { Input, InputBatch, TaskIdentity } from '../../model/input.ts';
 import type { MergeRecord } from '../../model/merge.ts';
-
 import type { PeakSums } from '../../model/peaks.ts';
 import type { OnChange } from '../../model/prerequisites.ts';
 import { classifyRequest } from '../../model/resources.ts';
@@ -21,7 +20,6 @@ import { type Activity, countOpen, type Ending, type OpenTask, type RunId, type 
 import type { Database, InTransaction } from '../engine/database.ts';
 import { jsonColumn } from '../engine/database.ts';
 import type { StoreEngine } from '../engine/store-engine.ts';
-
 import type { StoredRun } from '../read/runs.ts';
 import type { StoreReader } from '../read/store-reader.ts';
 import { StatisticsWriter } from '../statistics.ts';
