@@ -35,6 +35,7 @@ _RUNNER_MODULES = (
     "_batches",
     "_caller",
     "_context",
+    "_describing",
     "_errors",
     "_pickling",
     "_records",
