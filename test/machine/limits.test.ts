@@ -169,7 +169,10 @@ done.set()`,
   await Promise.race([until(() => run.sofar().stderr.includes('uses only')), run.ended]);
   box.write('enough');
   await eater.ended;
-  expect(await run.ended).toMatchObject({ status: 0, stderr: oneNotice('79 processes \\(ulimit -u\\)') });
+  const { status, stderr } = await run.ended;
+  // A shell whose next try at forking succeeds has still said that it had to try again.
+  const notices = stderr.replaceAll(/^bash: fork: retry: .*\n/gm, '');
+  expect({ status, notices }).toEqual({ status: 0, notices: oneNotice('79 processes \\(ulimit -u\\)') });
 });
 
 test('a throttle halves once for the attempts that were under way together, and opens again ever later', () => {

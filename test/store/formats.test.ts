@@ -89,7 +89,7 @@ test('a store of format 2 opens whole, with its stamps and marks', async ({ box 
   await box.out(`mkdir -p home/runs; tar -xzf '${ROOT}/test/fixtures/store-2.tar.gz' -C home/runs`);
   expect(await box.records('kept')).toMatchObject([
     { stdout: 'a1\n', outdated: 'the variable V changed' },
-    { stdout: 'b1\n', outdated: 'its command, paths or variables changed' },
+    { stdout: 'b1\n', outdated: 'its command or variables changed' },
   ]);
   expect(await box.out('V=2 drover resume kept')).toBe('a1\nb1\n');
   expect((await box.sh('V=3 drover resume kept')).stderr).toContain('variable V changed');
