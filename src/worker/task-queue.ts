@@ -15,6 +15,13 @@ export class TaskQueue {
     this.tasks = tasks.concat(this.tasks);
   }
 
+  /** Tasks that have been started before go ahead of fresh ones, as in the scheduler, and keep their order among themselves. */
+  addContinuations(tasks: Assignment[]): void {
+    const firstFresh = this.tasks.findIndex(({ attempt }) => attempt === 1);
+    const at = firstFresh < 0 ? this.tasks.length : firstFresh;
+    this.tasks = this.tasks.slice(0, at).concat(tasks, this.tasks.slice(at));
+  }
+
   remove(isRemoved: (task: Assignment, index: number) => boolean): Assignment[] {
     const [removed, kept]: [Assignment[], Assignment[]] = [[], []];
     this.tasks.forEach((task, index) => void (isRemoved(task, index) ? removed : kept).push(task));

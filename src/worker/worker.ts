@@ -316,12 +316,11 @@ export class Worker {
       };
       const flaw = describeUnsendable(input);
       if (flaw) this.outbox.addFailure(attemptId, 1, flaw);
-      // A task that has been started before goes ahead of fresh ones here too.
       else if (attempt > 1) continuations.push(assignment);
       else this.#queue.tasks.push(assignment);
     }
     this.#checkpoints.clear();
-    if (continuations.length > 0) this.#queue.putBack(continuations);
+    if (continuations.length > 0) this.#queue.addContinuations(continuations);
     this.#fillSlots();
   }
 
