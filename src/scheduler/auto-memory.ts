@@ -115,6 +115,9 @@ function estimateBytes(state: State, { autoMemory, resources }: Run): number {
   return Math.max(MIN_BYTES, learnt, doubted, fading * grownBytes);
 }
 
+const mayShrink = ({ hasAutoMemory, grownMemory, resources }: Task): boolean =>
+  grownMemory !== undefined || (hasAutoMemory && resources.memoryBytes > FIRST_GUESS_BYTES);
+
 function resizeTasks(run: Run, memoryBytes: number): void {
   run.autoMemory.bytes = memoryBytes;
   run.setPolicy(run.policy);
@@ -128,16 +131,21 @@ function resizeTasks(run: Run, memoryBytes: number): void {
   }
 }
 
-/** A site may refuse a size only after a task has grown to it, and may still have a smaller one that is enough. */
+/**
+ * A site may refuse a size only after a task has grown to it, and may still have a smaller one that is enough. So too for a
+ * large estimate, which may suit the run's other tasks but not one that also needs a GPU or a site of its own. Such a
+ * task is never given less than the first guess, since its refusal may not be about memory at all.
+ */
 function shrinkRefusedTasks(turn: Turn, run: Run): void {
   for (const queue of run.queues.values()) {
     const { maxResources: resources, latest, site } = queue;
     if (!latest || countQueued(queue) === 0) continue;
     const largest = { resources, ranks: latest.ranks };
     if (listAllowedSites(turn.state, site).some((allowed) => siteCanHold(allowed, largest, turn.nowMs))) continue;
-    for (const task of extractTasks(queue, ({ grownMemory }) => grownMemory !== undefined).toReversed()) {
-      const { bytes = 0, outgrownBytes = 0 } = task.grownMemory ?? {};
-      task.grownMemory = { bytes: fitMemory(turn, task, site, bytes, outgrownBytes) ?? bytes, outgrownBytes };
+    for (const task of extractTasks(queue, mayShrink).toReversed()) {
+      const { bytes = task.resources.memoryBytes, outgrownBytes = FIRST_GUESS_BYTES } = task.grownMemory ?? {};
+      const fitting = fitMemory(turn, task, site, bytes, outgrownBytes) ?? bytes;
+      if (task.grownMemory || fitting < bytes) task.grownMemory = { bytes: fitting, outgrownBytes };
       reclassify(task);
       enqueue(task, 'front');
     }

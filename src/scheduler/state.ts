@@ -28,7 +28,10 @@ export interface Task extends OpenTask {
   /** This is 1 unless the task is an MPI task of several ranks. */
   ranks: number;
   hasAutoMemory: boolean;
-  /** A task with automatic memory that has run out gets `bytes` from then on. It is known to need more than `outgrownBytes`. */
+  /**
+   * A task with automatic memory gets `bytes` of its own once it has run out, or once the run's estimate has been refused for
+   * it. It is always given more than `outgrownBytes`.
+   */
   grownMemory: { bytes: number; outgrownBytes: number } | undefined;
   /** The task may get this many more speculative attempts. */
   copiesLeft: number;

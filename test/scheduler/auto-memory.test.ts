@@ -68,6 +68,41 @@ test('a task that outgrows its pilot gets a larger one, and a smaller than that 
   expect(story.deliver('slurm-4')).toEqual(['slurm-4: run t1']);
 });
 
+test('a GPU task gets less than an estimate that another task has raised, if the site refuses it that', () => {
+  const story = new Story({ tasks: [{}], workers: 3, policy });
+  story.deliver('slurm-1');
+  story.finish('slurm-1', 1, ranOut(8192));
+  const gpuTask = {
+    task: 2,
+    input: '2',
+    affinity: null,
+    rank: 2,
+    taskOptions: { gpus: 1 },
+    attempts: 0,
+    failures: 0,
+    losses: 0,
+  };
+  const said = story.tell({
+    kind: 'tasksLoaded',
+    run: 1,
+    tasks: [gpuTask],
+    open: 2,
+    total: 2,
+    inputOpen: false,
+    more: false,
+  });
+  // The nodes with a GPU have 12 GiB.
+  for (let turn = 0; turn < 20; turn++) {
+    const { info } = [...story.state.pilots.values()].find((pilot) => pilot.info.state === 'submitting') ?? {};
+    if (!info) said.push(...story.wait(1));
+    else if (info.size.gpus && info.size.memoryBytes > 12 * GIB)
+      said.push(...story.answer(info.id, 'invalid', INVALID));
+    else said.push(...story.deliver(info.id));
+  }
+  expect(said).not.toContain('t2 failed');
+  expect(said).toContainEqual(expect.stringMatching(/: run t2$/));
+});
+
 test("the first guess does not limit the slots of a pilot whose memory the site's table gives", () => {
   const story = new Story({ tasks: 100, slots: 16, memoryBytes: 4 * GIB, policy });
   expect(story.state.pilots.get('slurm-1').info.size).toBe(null);
