@@ -7,7 +7,7 @@ import type { Notify } from '../model/context.ts';
 import { DroverError } from '../model/errors.ts';
 import type { RunnerExitNotice } from '../model/runner.ts';
 import { keepAlive } from '../model/timers.ts';
-import { SECOND_MS } from '../model/units.ts';
+import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { parseReference } from '../model/value-file.ts';
 import type { PoolCaller, PoolMethods } from '../server/client-connection.ts';
 import type { Broadcast, BroadcastReply, PoolHandle, Submitter } from '../server/handles.ts';
@@ -16,6 +16,7 @@ import type { RunDefinition } from '../server/run-definition.ts';
 import type { PoolSteering, SteeringReply } from '../server/steering/steering.ts';
 import { findLiveOwner } from '../store/engine/lease.ts';
 import { findDatabase, folderOfPool } from '../store/layout.ts';
+import { nowMs } from '../system/clock.ts';
 import { RpcCaller } from '../wire/json-rpc.ts';
 import { WIRE_VERSION } from '../wire/messages.ts';
 import { findAccess, type PoolTarget } from './find-pool.ts';
@@ -23,6 +24,14 @@ import { RemoteRun } from './remote-run.ts';
 import { RemoteValues } from './remote-values.ts';
 
 const DIAL_TIMEOUT_MS = 10 * SECOND_MS;
+
+/** Gives false if the link is lost before the pool has answered. */
+function askToStop(caller: PoolCaller): Promise<boolean> {
+  return caller.call('pool.stop', {}).then(
+    () => true,
+    (error: unknown) => (caller.lost ? false : Promise.reject(error)),
+  );
+}
 
 export class RemotePool implements PoolHandle {
   readonly sites = [];
@@ -107,15 +116,21 @@ export class RemotePool implements PoolHandle {
 
   /** Resolves when the pool's pilots are gone. */
   async stop(): Promise<void> {
-    const caller = await this.#connected();
-    const isAnswered = await caller.call('pool.stop', {}).then(
-      () => true,
-      (error: unknown) => (caller.lost ? false : Promise.reject(error)),
-    );
-    // A pool that has not answered is either gone, or has never heard the request.
-    if (!isAnswered && (await this.#connected().catch(() => undefined))) return this.stop();
     const folder = 'pool' in this.#target ? folderOfPool(this.#target.pool) : '';
-    while (!caller.lost || (findDatabase(folder) && findLiveOwner(folder))) await sleep(20);
+    const isLive = (): boolean => Boolean(findDatabase(folder) && findLiveOwner(folder));
+    const untilMs = nowMs() + MINUTE_MS;
+    let caller = await this.#connected();
+    // A pool that has not answered is either gone, or has never heard the request.
+    while (!(await askToStop(caller))) {
+      try {
+        caller = await this.#connected();
+      } catch (error) {
+        if (!isLive()) return;
+        if (nowMs() > untilMs) throw error;
+        await sleep(SECOND_MS / 2);
+      }
+    }
+    while (!caller.lost || isLive()) await sleep(20);
   }
 
   async close(): Promise<void> {

@@ -4,12 +4,13 @@ import { RemotePool } from '../../src/client/remote-pool.ts';
 import { test } from '../support/box.ts';
 import { serve } from '../support/pools.ts';
 
-const requests = vi.hoisted(() => ({ toStop: 0 }));
+const requests = vi.hoisted(() => ({ toStop: 0, dials: 0 }));
 
 vi.mock('../../src/wire/dial.ts', async (importOriginal) => {
   const { dial } = await importOriginal();
   return {
     async dial(...args) {
+      if (++requests.dials === 2) throw new Error('the network is down for a moment');
       const stream = await dial(...args);
       const write = stream.write.bind(stream);
       stream.write = (bytes, ...rest) =>
@@ -19,7 +20,9 @@ vi.mock('../../src/wire/dial.ts', async (importOriginal) => {
   };
 });
 
-test('a pool is asked again to stop if the link is cut before it has heard', async ({ box }) => {
+test('a pool is asked again to stop if the link is cut before it has heard, and cannot be made again at once', async ({
+  box,
+}) => {
   const server = await serve(box);
   vi.stubEnv('DROVER_HOME', box.home);
   onTestFinished(() => void vi.unstubAllEnvs());
