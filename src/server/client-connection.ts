@@ -150,11 +150,13 @@ class ClientConnection {
       'run.stop': method(v.object({ ...RUN, ending: built<Ending>() }), ({ run, ending }) =>
         this.runs.has(run) ? this.#find(run).run.stop(ending) : this.#channels.get(run)?.stopped.abort(),
       ),
-      'run.close': method(v.object(RUN), async ({ run }) => ({
-        status: await this.#find(run)
-          .run.close()
-          .finally(() => this.runs.delete(run)),
-      })),
+      'run.close': method(v.object(RUN), async ({ run: id }) => {
+        const { run } = this.#find(id);
+        // Nobody could take the results of a run without a name any more, and no end of this link would stop it.
+        if (run.definition.name === undefined && !run.isOver)
+          run.stop({ kind: 'interrupted', message: 'its client left' });
+        return { status: await run.close().finally(() => this.runs.delete(id)) };
+      }),
     };
   }
 

@@ -162,3 +162,17 @@ test('workers go when the run is idle, and come back for its next call', async (
     return [await x.call(2), x.notices]`;
   expect(await withExecutor(box, { ...OWN, idleTimeout: 0.2 }, body)).toEqual([2, []]);
 });
+
+test('a run without a name that is closed early does not go on in a standing pool', async ({ box }) => {
+  const body = `
+    x.add('block');
+    x.add('later');
+    await x.until(() => x.started.has(0));
+    process.on('unhandledRejection', () => {});
+    await x.run.close();
+    console.log('null');
+    process.exit();`;
+  await withExecutor(box, 'standing', body);
+  expect(await box.out('drover run --pool p echo ::: free')).toBe('free\n');
+  expect(box.lines('ran')).not.toContain('later');
+});
