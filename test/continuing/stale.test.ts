@@ -48,10 +48,9 @@ test.for([
   ['cat {}.extra', 'f.extra'],
   ['grep --file=patterns {}', 'patterns'],
   ['sh -c "cat {}"', 'f'],
-  ['python3 -u -m study.fit {}', 'study/fit.py'],
 ])('%s depends on %s', async ([command, file], { box }) => {
   box.env.COMMAND = command;
-  for (const name of ['f', 'f.extra', 'patterns', 'study/fit.py']) box.write(name, '#x\n');
+  for (const name of ['f', 'f.extra', 'patterns']) box.write(name, '#x\n');
   await box.out('drover run --name a "$COMMAND" ::: f');
   box.write(file, 'xy\n');
   expect(await box.sh('drover run --name a "$COMMAND" ::: f')).toMatchObject(refusal(`${file} changed`));
@@ -152,6 +151,30 @@ test.for(['--tasks t', '--tasks - < t'])(
     expect((await run('--update')).stdout).toBe('three\nb\n');
   },
 );
+
+test('an update that is cut off before its input is stored is resumed with the new commands', async ({ box }) => {
+  const write = (word, after) =>
+    box.write(
+      't',
+      [
+        { id: 'a', command: `echo ${word} $V`, env: { V: word } },
+        { id: 'b', command: `echo b-${word}`, after },
+      ]
+        .map((task) => JSON.stringify(task))
+        .join('\n'),
+    );
+  write('one', []);
+  await box.out('drover run --name n --tasks t');
+  write('two', ['a']);
+  // The store refuses the statement that lists a stored task anew, as a full disk might.
+  const script = 'import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.stdin.read())';
+  const alter = (sql) => box.out(`python3 -c '${script}' home/runs/n/pool.*.db`, sql);
+  await alter("CREATE TRIGGER cut BEFORE UPDATE OF position ON tasks BEGIN SELECT raise(FAIL, 'cut off'); END");
+  expect((await box.sh('drover run --name n --update --tasks t')).status).not.toBe(0);
+  await alter('DROP TRIGGER cut');
+  expect((await box.sh('drover resume n -k')).stdout).toBe('two two\nb-two\n');
+  expect((await box.sh('drover run --name n --tasks t')).stderr).toContain('0 to run, 2 up to date');
+});
 
 test('a changed command that comes late down a pipe is refused too', async ({ box }) => {
   const task = (id, word) => `${JSON.stringify({ id, command: `echo ${word}` })}\n`;

@@ -70,9 +70,6 @@ export class Edits {
 
   /** `executionOf` gives the execution by which a task is done. */
   noteExecution(execution, line, executionOf) {
-    // A run whose update was cut off before the new line had been stored goes on with the old one, and is updated again.
-    const isCutOff = () => this.#run.store.select('SELECT 1 FROM runs WHERE id = 1 AND NOT input_complete').length > 0;
-    if (!isDeepStrictEqual(line, this.#run.tasks.get(line.id).line) && isCutOff()) this.excuseWithDownstream([line.id]);
     this.#seen.set(execution, this.#buildView(line, executionOf));
   }
 

@@ -130,7 +130,7 @@ export async function admitRun(
       spell`--restart begins from this line's input, without the ${plural(addedCount, 'task')} from "drover add"`,
     );
   saveFingerprints(store.folder, spec, { ...process.env, ...definition.environment });
-  // After a crash between these steps, tasks that were reopened for their new inputs would run with their old ones.
+  // After a crash between these steps, the run would have its new spec and still count its old input as complete.
   const { writer, reading } = store.transaction((database) => {
     if (start.onChange === 'restart') store.setAsideForRestart(name);
     if (plan?.options.abandoned) store.undoRestart(name);
@@ -186,6 +186,7 @@ function bringUpToDate(store: Store, database: Database, plan: ContinuationPlan)
     reopenTasks(database, run.id, reopened);
     isAnyReopened ||= reopened.length > 0;
   }
+  plan.edited?.saveWaiting();
   if (isAnyReopened) recountTotals(database, run.id);
 
   stamps.saveOwn(

@@ -20,6 +20,7 @@ import {
   type TaskRange,
 } from '../../store/read/continuation.ts';
 import type { StoredRun } from '../../store/read/runs.ts';
+import { EditedTasks } from '../../store/write/edited-tasks.ts';
 import { InputMatcher } from '../../store/write/input-matcher.ts';
 import { parseStamps, StampTables } from '../../store/write/stamp-tables.ts';
 import { forEachConcurrently } from '../../system/maybe-promise.ts';
@@ -81,6 +82,8 @@ export class ContinuationPlan {
   readonly restamped = new Map<number, NonNullable<CheckResult['restamped']>>();
   /** These unfinished tasks made their progress with other inputs or code. */
   readonly losingProgress: number[] = [];
+  /** These three are undefined if the run goes on with its stored tasks. */
+  edited: EditedTasks | undefined;
   matcher: InputMatcher | undefined;
   lookahead: Lookahead | undefined;
   readonly #stamps: StampTables;
@@ -160,6 +163,7 @@ export class ContinuationPlan {
     const { database, folder, run, keying, stopped } = this.options;
     const matcher = new InputMatcher(database, run.id, keying);
     this.matcher = matcher;
+    this.edited = new EditedTasks(database, run.id);
     await matcher.indexStoredTasks(run.endPosition);
     const see = async (batch: InputBatch): Promise<boolean> => {
       const matches = database.transaction(() => matcher.match(batch.inputs));
@@ -213,6 +217,7 @@ export class ContinuationPlan {
   /** `describe` gives a task as the input now has it, and undefined for one that is not in the input. */
   async #checkTasks(tasks: number[], describe: (stored: StoredTask) => TaskDescription | undefined): Promise<void> {
     const { database, run, keying, retriesFailed, steered, input } = this.options;
+    const edited: TaskDescription[] = [];
     await forEachConcurrently(readStoredTasks(database, run.id, tasks), async (stored) => {
       const { task, state } = stored;
       const description = describe(stored);
@@ -222,6 +227,8 @@ export class ContinuationPlan {
       const difference =
         description &&
         compareWithInput(stored, { input: description.input, taskOptions: description.taskOptions }, keying);
+      // A task that is reopened takes its latest input, which may be one that the user has since changed back.
+      if (description && (difference || stored.latestInput !== null)) edited.push(description);
       if (state !== 'done') return this.#checkUnfinished(stored, difference !== undefined);
       const shared = mostPressing([this.#runCause, this.checker.findSharedCause(stored)]);
       const own = description && (await this.checker.checkTask(stored, description));
@@ -230,6 +237,7 @@ export class ContinuationPlan {
       const cause = mostPressing([difference && DIFFERENCES[difference], own?.cause, shared, dropped]);
       if (cause) this.causes[task] = cause;
     });
+    this.edited?.add(edited);
   }
 
   async #checkUnfinished(

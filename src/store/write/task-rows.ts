@@ -16,15 +16,19 @@ export interface TaskRow {
   resourceClass: string;
 }
 
+/** Gives the values of the columns `affinity`, `kind`, `lateness`, `id` and `terms`. */
+export function encodeTaskOptions(options: TaskOptions, resourceClass = classifyRequest(options)): SqlValue[] {
+  const { id = null, affinity, ...rest } = options;
+  const affinityJson = affinity === undefined ? null : JSON.stringify(affinity);
+  const restJson = Object.keys(rest).length > 0 ? JSON.stringify(rest) : null;
+  return [affinityJson, resourceClass, 0 - (rest.priority ?? 0), id, restJson];
+}
+
 /** A stored task that is done keeps its input. It also keeps its state, as a cancelled one does, and any other waits again. */
 export function writeTaskRows(database: Database, run: RunId, rows: TaskRow[]): void {
   const [inserted, updated]: [SqlValue[][], SqlValue[][]] = [[], []];
   for (const { isNew, isSettled, task, position, rank, input, options, resourceClass } of rows) {
-    const { id = null, affinity, ...rest } = options;
-    const affinityJson = affinity === undefined ? null : JSON.stringify(affinity);
-    const restJson = Object.keys(rest).length > 0 ? JSON.stringify(rest) : null;
-    const lateness = 0 - (rest.priority ?? 0);
-    const values = [run, task, position, rank, input, affinityJson, resourceClass, lateness, id, restJson];
+    const values = [run, task, position, rank, input, ...encodeTaskOptions(options, resourceClass)];
     if (isNew) inserted.push(values);
     else updated.push([...values, Number(isSettled)]);
   }
