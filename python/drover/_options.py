@@ -122,6 +122,8 @@ class TaskOptions(TypedDict, total=False):
     """Bring these files back from each task's scratch folder."""
     return_to: str | PathLike[str]
     """Where returned files go (default: the working folder)."""
+    discard_files: bool
+    """Let tasks leave files in their scratch folders without return."""
     container: str
     """Run commands in a container that each worker starts, with the working folder."""
     exec_in: str

@@ -17,8 +17,6 @@ type WorkerEventsOptions = CoordinatorContext & { requests: WorkerRequests; runn
 const WARNINGS = {
   unmatchedReturn: () => spell`a task succeeded without making any file that a --return pattern matches`,
   slowPythonEnv: () => 'still waiting for a worker to fetch and unpack the Python environment',
-  discardedFiles: () =>
-    spell`a task wrote files in its scratch folder, which are removed with it; the option --return brings them back`,
   missingWorkdir: () =>
     spell`a worker lacks the working folder, so its tasks run in a scratch folder; the options --file and --return send files there and bring them back`,
   forcedExit: () =>

@@ -143,6 +143,8 @@ export interface WorkOptions {
   pipefail?: boolean;
   /** This decides the fate of processes that a command leaves running. `'fail'`, the default, gives them 10 seconds. */
   background?: 'fail' | 'wait' | 'kill';
+  /** Tasks may leave files in their scratch folders although no `return` brings any back. */
+  discardFiles?: boolean;
   /** Commands run in a container of this image, which has the working folder. */
   container?: string;
   /** Commands run in this container, which is already running. */

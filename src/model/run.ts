@@ -183,6 +183,8 @@ export interface RunSpec extends RunPolicy, Declarations {
   pipefail?: boolean;
   /** The default is `fail`. */
   background?: BackgroundPolicy;
+  /** A task may leave files in a scratch folder although its run returns none. */
+  discardsFiles?: boolean;
   /** Each task is bound to CPUs of its own. */
   pin?: boolean;
   reduce?: ReduceSpec;
@@ -198,6 +200,7 @@ export const WORKER_FIELDS = [
   'timeoutMs',
   'pipefail',
   'background',
+  'discardsFiles',
   'pin',
   'stream',
   'maxLoad',

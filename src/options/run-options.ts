@@ -333,6 +333,13 @@ export const RUN_OPTIONS = {
       inPython: true,
       read: values.anyText,
     }),
+    discardFiles: toggle({
+      flag: '--discard-files',
+      help: 'let tasks leave files in their scratch folders without --return',
+      usedBy: EVERY_REQUEST,
+      inPython: true,
+      store: inSpec('discardsFiles'),
+    }),
     container: option({
       flag: '--container <IMAGE>',
       help: 'run commands in a container that each worker starts, with the working folder',

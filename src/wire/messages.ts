@@ -98,7 +98,7 @@ const otherEvent = v.variant('kind', [
   message('leaving', { reason: shortText }),
   message('warning', {
     run: count,
-    code: v.picklist(['unmatchedReturn', 'discardedFiles', 'slowPythonEnv', 'missingWorkdir', 'forcedExit']),
+    code: v.picklist(['unmatchedReturn', 'slowPythonEnv', 'missingWorkdir', 'forcedExit']),
   }),
 ]);
 const workerEvent = v.lazy((event) => (Array.isArray(event) ? attemptRow : otherEvent));

@@ -1,7 +1,9 @@
 /** A slot's judge decides whether the machine is to blame for a failure, and what the worker then does about it. */
 
+import { succeeded } from '../model/attempt.ts';
 import type { EndedEvent } from '../wire/messages.ts';
 import type { AttemptFiles } from './files/attempt-files.ts';
+import { emptyFolder } from './files/left-files.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './link/outbox.ts';
 import * as faults from './machine-faults.ts';
@@ -20,6 +22,13 @@ export interface Evidence {
   readStderr: () => string;
   /** Gives the folder in which a runner may have failed to write a value file. */
   findValueFolder: () => string | undefined;
+}
+
+async function findLostFile(
+  { lacksWorkdir, spec }: RunContext,
+  { files, workdir }: Evidence,
+): Promise<faults.MachineFault | undefined> {
+  return lacksWorkdir ? faults.findFileInSubstitute(workdir, spec.workdir) : files?.findLostFile();
 }
 
 export class FaultJudge {
@@ -45,8 +54,8 @@ export class FaultJudge {
     const { outcome } = ended;
     const { lacksWorkdir, spec } = context;
     const { workdir, readStderr } = evidence;
-    let fault = lacksWorkdir ? await faults.clearSubstituteWorkdir(outcome, workdir, spec.workdir) : undefined;
-    fault ??= await evidence.files?.findLostFile(outcome);
+    let fault = succeeded(outcome) && !spec.discardsFiles ? await findLostFile(context, evidence) : undefined;
+    if (lacksWorkdir) await emptyFolder(workdir);
     if (faults.needsDiagnosis(outcome, readStderr)) {
       const folder = spec.staging ? workdir : undefined;
       fault ??= await faults.diagnoseAttempt(outcome, readStderr(), this.#services.host.scratch, folder);

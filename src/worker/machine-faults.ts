@@ -4,18 +4,19 @@
  * An error in the worker says for itself what it is. A failed attempt is put down to the machine if its stderr names
  * the trouble and a check of the machine confirms it. On less evidence, the task is only retried among fewer tasks.
  */
-import { readdirSync } from 'node:fs';
+
 import { hostname } from 'node:os';
-import { dirname, join } from 'node:path';
+import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Outcome, succeeded } from '../model/attempt.ts';
-import { printable, textFromBytes } from '../model/bytes.ts';
+import type { Outcome } from '../model/attempt.ts';
+import { printable } from '../model/bytes.ts';
 import { DroverError, errorCode, errorMessage, formatError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { listTree } from '../system/file-tree.ts';
-import { readDiskSpace, removeTree, unlessMissing } from '../system/files.ts';
+import { readDiskSpace } from '../system/files.ts';
 import { formatProcessShortage, NODE_THREADS, processHeadroom } from '../system/limits.ts';
+import { findLeftFile } from './files/left-files.ts';
 import { describeTempFolder, isOutOfSpace, probeScratch, SCRATCH_HINT } from './files/scratch.ts';
 import { findPressureSince } from './resources/process-pressure.ts';
 
@@ -125,19 +126,14 @@ export function diagnosePressure({ exitCode, signal }: Outcome, startedAtMs: num
   return shortage ? { message: `${hostname()} was near ${shortage}`, shortage, isUnproven: true } : undefined;
 }
 
-/** Empties the substitute for a missing working folder. It is a fault if a task that succeeded has left a file there. */
-export async function clearSubstituteWorkdir(
-  outcome: Outcome,
-  substitute: string,
-  workdir: string,
-): Promise<MachineFault | undefined> {
-  const names = unlessMissing(() => readdirSync(substitute, 'buffer'))?.map(textFromBytes) ?? [];
-  for (const name of names) await removeTree(join(substitute, name));
-  if (names[0] === undefined || !succeeded(outcome)) return undefined;
+/** It is a fault if a task has left a file in the substitute for a missing working folder. */
+export async function findFileInSubstitute(substitute: string, workdir: string): Promise<MachineFault | undefined> {
+  const name = await findLeftFile(substitute, () => false);
+  if (name === undefined) return undefined;
   return {
     message:
-      `a task wrote ${printable(names[0], 200)} on ${hostname()}, where it would be lost, since that host lacks ${workdir}\n` +
-      'Bring files back with --return, or give --workdir a folder that the host has.',
+      `a task wrote ${printable(name, 200)} on ${hostname()}, where it would be lost, since that host lacks ${workdir}\n` +
+      'Add --return to bring files back, give --workdir a folder that the host has, or add --discard-files if the files are temporary.',
   };
 }
 

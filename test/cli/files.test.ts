@@ -11,9 +11,9 @@ test('a task has its files and no others, with their modes, whatever the last on
   const task =
     'find . -type f -printf "%P %m\\n" | sort; cat x; ls in/d; echo more >> x; chmod 0 in/d; touch left # {}';
   const once = 'in/d/k 604\nl 750\nx 750\nx\nempty\nk\n';
-  expect(await box.out(`drover run -j1 --file in/d/ --file $PWD/in/x --file $PWD/in/l '${task}' ::: 1 2`)).toBe(
-    once + once,
-  );
+  expect(
+    await box.out(`drover run -j1 --discard-files --file in/d/ --file $PWD/in/x --file $PWD/in/l '${task}' ::: 1 2`),
+  ).toBe(once + once);
 });
 
 test('a task that removes its own folder does not harm the next', async ({ box }) => {
@@ -171,17 +171,12 @@ test('files that are returned into a sent folder do not count as a change of it'
   expect(await box.out(`${line}; ${line} 2; ls data/new`)).toBe('o1\no2\n');
 });
 
-test('a forgotten --return or --file is pointed out', async ({ box }) => {
+test('a forgotten --file is pointed out', async ({ box }) => {
   box.write('sim', '#!/bin/sh\ntouch out; echo 42', 0o755);
-  expect(await box.sh('drover run --file sim ./sim ::: a')).toMatchObject({
-    status: 0,
-    stdout: '42\n',
-    stderr: expect.stringContaining('--return brings them back'),
-  });
   expect((await box.sh('drover run --return out ./sim ::: a')).stderr).toContain('only what --file sends');
 });
 
-test('a run stops before it loses a file that is all that a task has made', async ({ box }) => {
+test('a run stops before it loses a file that a task has made', async ({ box }) => {
   box.write('sim', '#!/bin/sh\necho $1 > out.$1', 0o755);
   expect(await box.sh('drover run --name r --file sim ./sim ::: a b')).toMatchObject({
     status: 3,
@@ -195,6 +190,16 @@ test('a run stops before it loses a file that is all that a task has made', asyn
     status: 0,
     stderr: '',
   });
+});
+
+test('a task that also prints may leave files only with --discard-files', async ({ box }) => {
+  box.write('data/a.txt', 'a\n');
+  expect(await box.sh("drover run --name r --file {} 'gzip -k {}; echo 42' ::: data/a.txt")).toMatchObject({
+    status: 3,
+    stderr: expect.stringMatching(/wrote data\/a\.txt\.gz in its scratch folder.*\n.*--return.*--discard-files/),
+  });
+  expect(await box.sh('drover resume r --discard-files')).toMatchObject({ status: 0, stdout: '42\n' });
+  expect(await box.out("drover run --file {} 'echo b >> {}; ln -s {} link; cat link' ::: data/a.txt")).toBe('a\nb\n');
 });
 
 test('a worker that is returning a file ends with its coordinator', async ({ box }) => {

@@ -71,6 +71,7 @@ describe.for(['lab', 'htcondor'])('on %s', (site) => {
       stderr: expect.stringMatching(/wrote out\.a on \S+, where it would be lost.*\n.*--return/),
     });
     expect((await box.status('lost')).tasks).toMatchObject({ done: 0, failed: 0 });
+    expect(await box.out(`${run} -k -j1 --discard-files 'touch out.{}; ls' ::: a b`)).toBe('out.a\nout.b\n');
   });
 
   test('a run whose coordinator is killed returns each file once', async ({ box }) => {

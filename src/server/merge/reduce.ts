@@ -104,6 +104,7 @@ export function buildMergeRun(
       staging,
       container,
       timeoutMs: null,
+      discardsFiles: true,
       eagerOutput: false,
     },
   };

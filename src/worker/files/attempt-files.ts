@@ -6,7 +6,7 @@ import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, unlinkSync, writeFileSync } from 'node:fs';
 import { mkdir, readdir, realpath, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
-import { dirname, join, relative } from 'node:path';
+import { dirname, join } from 'node:path';
 import { type Outcome, succeeded } from '../../model/attempt.ts';
 import { bytesFromText, printable, textFromBytes } from '../../model/bytes.ts';
 import { DroverError, errorCode, errorMessage, inputError } from '../../model/errors.ts';
@@ -20,7 +20,7 @@ import {
   type SentEntry,
 } from '../../model/staging.ts';
 import { formatCount } from '../../model/units.ts';
-import { encodeValue } from '../../model/value.ts';
+
 import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode, unlessFailing } from '../../system/files.ts';
 import type { FileRequests } from '../../wire/file-requests.ts';
@@ -29,6 +29,7 @@ import type { Outbox } from '../link/outbox.ts';
 import type { MachineFault } from '../machine-faults.ts';
 import type { Assignment } from '../run-context.ts';
 import { type CachedFile, downloadEntry, type FileCache } from './file-cache.ts';
+import { emptyFolder, findLeftFile } from './left-files.ts';
 
 class MissingReturnError extends DroverError {}
 
@@ -96,18 +97,15 @@ export class AttemptFiles {
     }
   }
 
-  /** It is a fault if all that a successful task has to show is a file that nobody has asked to have returned. */
-  async findLostFile(outcome: Outcome): Promise<MachineFault | undefined> {
-    const { staging } = this.#assignment.context.spec;
-    if (this.#folder === undefined || !staging || staging.isAside || staging.returns.length > 0) return undefined;
-    if (!succeeded(outcome) || outcome.stdoutBytes > 0) return undefined;
-    if (![null, 'null', encodeValue(undefined)].includes(outcome.result)) return undefined;
-    const [name] = await this.#listLeftBehind(this.#folder);
+  /** It is a fault if a task has made a file, and its run returns nothing. */
+  async findLostFile(): Promise<MachineFault | undefined> {
+    if (this.#folder === undefined || this.#assignment.context.spec.staging?.returns.length) return undefined;
+    const name = await findLeftFile(this.#folder, (path) => this.#stagedVersions.has(path));
     if (name === undefined) return undefined;
     return {
       message:
-        `a task printed nothing on stdout, and wrote ${printable(name, 200)} in its scratch folder, where it would be lost\n` +
-        'That task will run again. Repeat the line with --return to bring files back, or have the task remove those that you do not want.',
+        `a task wrote ${printable(name, 200)} in its scratch folder, where it would be lost\n` +
+        'That task will run again. Add --return to bring files back, or --discard-files if they are temporary.',
     };
   }
 
@@ -144,8 +142,7 @@ export class AttemptFiles {
     await this.#placing.catch(() => {});
     for (const cached of this.#acquired.splice(0)) this.#services.fileCache.release(cached);
     for (const path of this.#enclosed.splice(0)) unlessFailing(() => unlinkSync(path));
-    const names = this.#folder === undefined ? [] : await readdir(this.#folder, 'buffer').catch(() => []);
-    for (const name of names) await removeTree(join(this.#folder ?? '', textFromBytes(name)));
+    if (this.#folder !== undefined) await emptyFolder(this.#folder);
     if (this.#checkpoint !== undefined) await removeTree(this.#checkpoint);
   }
 
@@ -207,29 +204,11 @@ export class AttemptFiles {
     this.#stagedVersions.set(target, fileVersion(await stat(bytesFromText(target))));
   }
 
-  /** Lists what a task has added to the top of its folder, other than empty folders, hidden files and Python's cache. */
-  async #listLeftBehind(folder: string): Promise<string[]> {
-    const staged = new Set([...this.#stagedVersions.keys()].map((path) => relative(folder, path).split('/')[0]));
-    const entries = await readdir(folder, { encoding: 'buffer', withFileTypes: true }).catch(() => []);
-    const names: string[] = [];
-    for (const entry of entries) {
-      const name = textFromBytes(entry.name);
-      if (staged.has(name) || name.startsWith('.') || name === '__pycache__') continue;
-      if (!entry.isDirectory() || (await readdir(bytesFromText(join(folder, name))).catch(() => [])).length > 0)
-        names.push(name);
-    }
-    return names;
-  }
-
   /** A file that was staged in, and is unchanged, goes back only if it is named exactly. */
   async #findReturns(folder: string): Promise<TreeEntry[]> {
     const { context, task, input } = this.#assignment;
     const patterns = returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
-    if (patterns.length === 0) {
-      if ((await this.#listLeftBehind(folder)).length > 0)
-        this.#services.outbox.add({ kind: 'warning', code: 'discardedFiles', run: context.id });
-      return [];
-    }
+    if (patterns.length === 0) return [];
     const all = await listCandidates(folder, patterns);
     for (const { text, isExact, matches } of patterns) {
       if (all.some(({ path }) => matches(path))) continue;
