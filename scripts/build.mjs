@@ -54,7 +54,8 @@ const sources = {
   node: { 'drover-runner.cjs': outputFiles[0].text },
   python: { 'drover_runner.py': python('runner.py'), ...Object.fromEntries(parts.map((name) => [name, python(name)])) },
 };
-for (const name of ['find_imports.py', 'drover_modules.py']) cpSync(`src/runners/${name}`, `dist/python/${name}`);
+for (const name of ['find_imports.py', 'find_script_imports.py', 'drover_modules.py'])
+  cpSync(`src/runners/${name}`, `dist/python/${name}`);
 
 const bundles = await Promise.all([
   build({

@@ -1,31 +1,20 @@
-/** Gathers a Python function's own modules, which src/runners/find_imports.py finds with Python's parser. */
+/** This module gathers a Python function's own modules, so that they can be sent to workers. */
 import { createHash } from 'node:crypto';
-import { once } from 'node:events';
-import { delimiter, join, resolve } from 'node:path';
-import { text } from 'node:stream/consumers';
 import { printable, textFromBytes } from '../model/bytes.ts';
-import { DroverError, errorMessage, isShortage, usageError } from '../model/errors.ts';
+import { usageError } from '../model/errors.ts';
 import type { FunctionCode, FunctionSpec, RunSpec } from '../model/run.ts';
 import { findProgram } from '../system/files.ts';
-import { spawnDetached } from '../system/spawn.ts';
 import type { Bundle } from './bundle.ts';
+import {
+  type FoundImports,
+  findFunctionImports,
+  type Module,
+  type ModuleSearch,
+  splitPythonPath,
+} from './python-finder.ts';
 
 /** These fields of a run say where its Python modules are looked for. */
 export type ImportContext = Pick<RunSpec, 'folder' | 'workdir' | 'env'>;
-
-/** The function is named by either `file` or `module`. */
-interface ModuleSearch extends Omit<ImportContext, 'env'> {
-  file: string | null;
-  module: string | null;
-  pythonPath: string[];
-}
-
-/** `source` is base64. */
-interface Module {
-  name: string;
-  file: string;
-  source: string;
-}
 
 /** A client may bring the modules of a function itself. */
 export interface SuppliedCode {
@@ -36,27 +25,12 @@ export interface SuppliedCode {
 
 type Manifest = Pick<FoundImports, 'entry' | 'first' | 'last'> & { modules: Module[] };
 
-interface FoundImports {
-  /** The function's module is imported by this name. */
-  entry: string;
-  /** The file is null if there is no module of that name. */
-  file: string | null;
-  /** A module that is not imported is sent only because its package is. */
-  modules: (Module & { isImported: boolean })[];
-  /** These files would be imported if they existed. */
-  absent: string[];
-  /** These folders go before and after the rest of `sys.path`. */
-  first: string[];
-  last: string[];
-}
-
 export function buildModuleSearch(
   file: string | null,
   module: string | null,
   { folder, workdir, env }: ImportContext,
 ): ModuleSearch {
-  const entries = (env.PYTHONPATH ?? process.env.PYTHONPATH ?? '').split(delimiter);
-  const pythonPath = entries.join('') === '' ? [] : entries.map((entry) => resolve(workdir, entry));
+  const pythonPath = splitPythonPath(env.PYTHONPATH ?? process.env.PYTHONPATH, workdir);
   return { file, module, folder, workdir, pythonPath };
 }
 
@@ -68,25 +42,6 @@ function findLocalPython(program: string): string {
     `there is no ${printable(program, 200)} on this host, where Python is needed to find the function's imports`,
     'Put a python3 on the PATH. It needs none of the packages that the function imports.',
   );
-}
-
-async function findImports(program: string, search: ModuleSearch): Promise<FoundImports> {
-  const python = findLocalPython(program);
-  // A module on the user's path must not take the place of one that the finder itself imports.
-  const child = spawnDetached([python, '-B', join(import.meta.dirname, 'python', 'find_imports.py')], {
-    env: { ...process.env, PYTHONPATH: undefined, PYTHONSAFEPATH: undefined },
-  });
-  child.stdin.end(JSON.stringify(search));
-  try {
-    const closing = once(child, 'close');
-    const [[status], stdout, stderr] = await Promise.all([closing, text(child.stdout), text(child.stderr)]);
-    if (status !== 0) throw new Error(stderr);
-    // A wrapper around the interpreter may have printed first.
-    return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');
-  } catch (error) {
-    const code = isShortage(error) ? 'SETUP' : 'USAGE';
-    throw new DroverError(code, `${python} could not find the function's imports`, { detail: errorMessage(error) });
-  }
 }
 
 /** The text is the manifest that src/runners/drover_modules.py reads. */
@@ -113,7 +68,7 @@ export function prepareSuppliedFunction(
 }
 
 export async function bundlePython(program: string, search: ModuleSearch): Promise<Bundle> {
-  const { entry, file, modules, absent, first, last } = await findImports(program, search);
+  const { entry, file, modules, absent, first, last } = await findFunctionImports(findLocalPython(program), search);
   if (file === null) {
     throw usageError(
       `there is no file or Python module named ${printable(entry, 200)}`,

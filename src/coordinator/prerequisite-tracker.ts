@@ -27,7 +27,7 @@ import {
   statIfExists,
   statUncached,
 } from '../system/stamps.ts';
-import type { Prerequisites, StampRequest, TaskDescription } from './prerequisites.ts';
+import { describePrerequisite, type Prerequisites, type StampRequest, type TaskDescription } from './prerequisites.ts';
 
 /** A shared file that changes this often while tasks run is taken to be their log, and not the user's edits. */
 const CHANGES_OF_A_LOG = 3;
@@ -229,7 +229,9 @@ export class PrerequisiteTracker {
     if (closed) stamps?.saveVersion(closed);
     if (isDuringRun) shared.changes++;
     if (closed && isDuringRun && shared.changes === 1 && (!mayBeWritten(shared) || stamps?.hasSuccessWith(closed)))
-      notify(`${printable(name, 200)} has changed during the run, so the tasks that began earlier are out of date`);
+      notify(
+        `${describePrerequisite({ role, name, stamp })} has changed during the run, so the tasks that began earlier are out of date`,
+      );
     if (shared.changes < CHANGES_OF_A_LOG || !mayBeWritten(shared)) {
       shared.version = stamp === undefined ? stamp : stamps?.openVersion({ role, name, stamp }, this.#nextAttemptId);
       return;

@@ -1,19 +1,23 @@
 /** This module finds the prerequisites of one run's tasks, and stamps them as they are at present. */
-import { isAbsolute, join, normalize, relative, resolve } from 'node:path';
+import { isAbsolute, relative, resolve } from 'node:path';
+import { printable } from '../model/bytes.ts';
 import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-import { findMentions, type Mention } from '../model/mentions.ts';
+
+import { findMentions, joinPath, type Mention } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, PrerequisiteRole } from '../model/prerequisites.ts';
 import type { TaskOptions } from '../model/resources.ts';
 import { type ExecutionSpec, findMissingVariables, type RunSpec } from '../model/run.ts';
 import { fillPaths } from '../model/staging.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render, type Template, type TemplateValues } from '../model/template.ts';
-import { KIB, MIB, SECOND_MS } from '../model/units.ts';
-import { nowMs } from '../system/clock.ts';
-import { findProgram } from '../system/files.ts';
+import { KIB, MIB } from '../model/units.ts';
+
 import { andThen, type MaybePromise } from '../system/maybe-promise.ts';
 import { type StampOptions, stampPath, stampText } from '../system/stamps.ts';
+import { Programs } from './programs.ts';
+import { describeImports, PythonImports } from './python-imports.ts';
+import { listImports } from './python-starts.ts';
 
 export interface TaskDescription {
   task: number;
@@ -37,15 +41,12 @@ const MAX_PARSED_LENGTH = 1024 * KIB;
 const MAX_SEARCHED_INPUT_LENGTH = 8 * KIB;
 /** Code and shared files are read once for each change, but a task's own files cost every task. */
 const HASHED_BYTES = { shared: MIB, own: 32 * KIB };
-const PROGRAM_CACHE_MS = SECOND_MS;
 const MAX_RECENT_STAMPS = 4096;
 
 /** While a command is parsed, these private characters stand around the number of each placeholder. */
 const PLACEHOLDER_MARK = /\uE000(\d+)\uE001/;
 /** A function's input is taken for a path if it has a slash or an extension. */
 const LIKE_A_PATH = /\/|\w\.[A-Za-z]/;
-/** Testing a path costs far less than normalizing it. */
-const NOT_NORMALIZED = /(?:^|\/)\.\.?(?:\/|$)|\/\//;
 const JSON_STRING = /"(?:[^"\\]|\\.)*"/g;
 /** These variables say where and when a command runs, and not what it does. */
 const IGNORED_VARIABLES =
@@ -61,16 +62,16 @@ function findPaths(input: Input, isListed: boolean): string[] {
   return (input.match(JSON_STRING) ?? []).flatMap((text) => (LIKE_A_PATH.test(text) ? JSON.parse(text) : []));
 }
 
-function joinPath(folder: string, path: string): string {
-  if (folder && !isAbsolute(path)) return join(folder, path);
-  return NOT_NORMALIZED.test(path) ? normalize(path) : path;
-}
-
 /** This is a mention whose words may have placeholders. */
-interface MentionTemplate {
-  role: Mention['role'];
+interface MentionTemplate extends Omit<Mention, 'text' | 'cdPath'> {
   text: Template;
   cdPath: Template[];
+}
+
+/** Gives the subject of a sentence about a prerequisite. `stamp` is its present one. */
+export function describePrerequisite({ role, name, stamp }: Prerequisite & { stamp: string | undefined }): string {
+  if (role === 'imports') return describeImports(name, stamp);
+  return `${role === 'variable' ? 'the variable ' : role === 'sent' ? 'the sent file ' : ''}${printable(name, 200)}`;
 }
 
 export class Prerequisites {
@@ -86,7 +87,8 @@ export class Prerequisites {
   readonly #sharedWrites: string[];
   /** Many tasks may have the same file as their own, and it need not be read for each. */
   readonly #recentStamps = new Map<string, string>();
-  #programs = { paths: new Map<string, string | undefined>(), foundAtMs: 0 };
+  readonly #imports: PythonImports;
+  readonly #programs: Programs;
 
   constructor(spec: RunSpec, execution: ExecutionSpec, declarations: Declarations<Template>, salt: string) {
     const { work, ownWorkdir } = execution;
@@ -95,6 +97,8 @@ export class Prerequisites {
     this.#declarations = { in: declarations.in ?? [], out: declarations.out ?? [] };
     this.#env = { ...process.env, ...execution.env };
     this.#salt = salt;
+    this.#programs = new Programs(execution, this.#env.PATH);
+    this.#imports = new PythonImports(execution.workdir, this.#env);
     const runner = work.kind === 'function' && work.runner === 'other' ? (work.program ?? '') : '';
     const templates = this.#parseTemplate(
       work.kind === 'command' ? work.template : { shape: spec.shape, parts: [runner] },
@@ -107,7 +111,8 @@ export class Prerequisites {
     const mentions = this.#fillMentions(templates?.filter(isShared) ?? [], anyTask);
     const { reads, writes } = this.#assignRoles(mentions, '', listFixed('in'), listFixed('out'));
     const passedOn = Object.keys(spec.env).filter((name) => spec.env[name] === null);
-    this.shared = [...reads, ...passedOn.map((name) => ({ role: 'variable' as const, name }))];
+    const imports = listImports(mentions, this.#programs, { folder: '', writes, isShared: true });
+    this.shared = [...reads, ...imports, ...passedOn.map((name) => ({ role: 'variable' as const, name }))];
     this.#sharedWrites = writes;
     this.#ownMentions = templates?.filter((template) => !isShared(template));
   }
@@ -154,7 +159,10 @@ export class Prerequisites {
           ? this.#fillMentions(this.#ownMentions, values)
           : this.#renderCommands(work.template, values).flatMap((command) => this.#parseCommand(command));
     const [inputs, outputs] = [this.listOwnInputs(description), this.listDeclared('out', description)];
-    const own = this.#assignRoles(mentions, this.#taskWorkdir(values), inputs, outputs);
+    const folder = this.#taskWorkdir(values);
+    const own = this.#assignRoles(mentions, folder, inputs, outputs);
+    const writes = this.#sharedWrites.concat(own.writes);
+    own.reads.push(...listImports(mentions, this.#programs, { folder, writes, isShared: false }));
     for (const path of staging?.own.flatMap((template) => fillPaths(template, values)) ?? []) {
       const name = relative(workdir, resolve(this.#spec.folder, path)) || '.';
       const named = own.reads.find((read) => read.role === 'file' && read.name === name);
@@ -172,10 +180,12 @@ export class Prerequisites {
 
   /** Gives undefined if the prerequisite is not there. */
   stamp(
-    { role, name, except }: Prerequisite,
+    prerequisite: Prerequisite,
     { isShared = false, earlier, bypassesCache = false }: StampRequest = {},
   ): MaybePromise<string | undefined> {
+    const { role, name, except } = prerequisite;
     if (role === 'returned') return '';
+    if (role === 'imports') return this.#imports.stamp(prerequisite);
     // No task runs while a variable is lacking, so the stored results may still be read from such a shell.
     if (role === 'variable' && findMissingVariables(this.#spec, this.#execution.env).includes(name)) return undefined;
     // Any other variable that is not set has a stamp too, since to set it is a change.
@@ -183,7 +193,7 @@ export class Prerequisites {
       return stampText(JSON.stringify([(name in this.#spec.env ? this.#execution.env : this.#env)[name]]), this.#salt);
     const body = role === 'program' ? this.#env[`BASH_FUNC_${name}%%`] : undefined;
     if (body !== undefined) return stampText(body, this.#salt);
-    const path = role === 'program' ? this.#findProgram(name) : this.resolvePath(name);
+    const path = role === 'program' ? this.#programs.find(name).path : this.resolvePath(name);
     if (path === undefined) return undefined;
     const hashedBytes = HASHED_BYTES[isShared || role === 'script' || role === 'program' ? 'shared' : 'own'];
     const mayBeFolder = role === 'input' || role === 'sent';
@@ -195,16 +205,6 @@ export class Prerequisites {
       if (stamp !== undefined) this.#recentStamps.set(path, stamp);
       return stamp;
     });
-  }
-
-  /** A container has programs of its own, which this host cannot see. */
-  #findProgram(name: string): string | undefined {
-    if (this.#execution.container) return undefined;
-    if (nowMs() > this.#programs.foundAtMs + PROGRAM_CACHE_MS)
-      this.#programs = { paths: new Map(), foundAtMs: nowMs() };
-    const { paths } = this.#programs;
-    if (!paths.has(name)) paths.set(name, findProgram(name, this.#env.PATH, this.#execution.workdir));
-    return paths.get(name);
   }
 
   #parseCommand(command: string): Mention[] {
@@ -223,10 +223,10 @@ export class Prerequisites {
       shape,
       parts: text.split(PLACEHOLDER_MARK).map((piece, at) => (at % 2 === 0 ? piece : (parts[Number(piece)] ?? ''))),
     });
-    return this.#parseCommand(marked.join('')).map(({ role, text, cdPath }) => ({
-      role,
-      text: toTemplate(text),
-      cdPath: cdPath.map(toTemplate),
+    return this.#parseCommand(marked.join('')).map((mention) => ({
+      ...mention,
+      text: toTemplate(mention.text),
+      cdPath: mention.cdPath.map(toTemplate),
     }));
   }
 
@@ -244,9 +244,10 @@ export class Prerequisites {
 
   #fillMentions(templates: MentionTemplate[], values: TemplateValues): Mention[] {
     const mentions: Mention[] = [];
-    for (const { role, text, cdPath } of templates) {
+    for (const { role, text, cdPath, python, pythonPath } of templates) {
       const folders = cdPath.map((folder) => fillPaths(folder, values)[0] ?? '');
-      for (const filled of fillPaths(text, values)) mentions.push({ role, text: filled, cdPath: folders });
+      for (const filled of fillPaths(text, values))
+        mentions.push({ role, text: filled, cdPath: folders, python, pythonPath });
     }
     return mentions;
   }
@@ -269,7 +270,7 @@ export class Prerequisites {
     const reads: Prerequisite[] = [];
     const roles = new Map<string, PrerequisiteRole>();
     for (const { role, text, cdPath } of mentions) {
-      if (text === '' || text.length > MAX_PATH_LENGTH) continue;
+      if (text === '' || text.length > MAX_PATH_LENGTH || role === 'modules') continue;
       if (role === 'variable') {
         if (!(text in this.#spec.env) && !IGNORED_VARIABLES.test(text)) reads.push({ role, name: text });
       } else if (role === 'command' && !text.includes('/')) {

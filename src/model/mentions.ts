@@ -1,29 +1,46 @@
 /** Finds the programs, paths and variables that a command mentions, by parsing it and without looking at any file. */
-import { basename, isAbsolute } from 'node:path';
+import { basename, isAbsolute, join, normalize } from 'node:path';
 import { type Command, forEachChild, parse, type SyntaxNode, type Word, type WordPart } from 'unbash';
 import { SHELL_WORDS } from './shell-words.ts';
 
 export interface Mention {
-  /** A `command` is a program's name or path. An `output` is a path that the command says it will write. */
-  role: 'command' | 'script' | 'argument' | 'output' | 'variable';
+  /**
+   * A `command` is a program's name or path. An `output` is a path that the command says it will write. The text of
+   * `modules` is the names, with spaces between them, that `python -m` or `python -c` imports.
+   */
+  role: 'command' | 'script' | 'modules' | 'argument' | 'output' | 'variable';
   text: string;
   /** The argument of each `cd` that comes before the mention. */
   cdPath: string[];
+  /** The same simple command names this Python interpreter. */
+  python?: string;
+  /** The command gives `PYTHONPATH` this value. */
+  pythonPath?: string;
 }
 
 /** The first argument of these that is no option is a script. */
 const INTERPRETER =
   /^(?:(?:python|pypy|perl|ruby|php|lua|tclsh)[\d.]*|(?:ba|da|z|k|c|tc)?sh|Rscript|julia|node|octave|source|\.)$/;
 const SHELL = /^(?:ba|da|z|k)?sh$/;
-const PYTHON = /^(?:python|pypy)[\d.]*$/;
+export const PYTHON = /^(?:python|pypy)[\d.]*$/;
 /** The first argument of these that is no option, number or assignment is a command. */
 const WRAPPER = /^(?:exec|command|env|time|timeout|nice|ionice|nohup|stdbuf|srun|mpirun|mpiexec|taskset|xvfb-run)$/;
+const IMPORT_STATEMENT = /(?:^|;)[ \t]*(?:from +(\S+) +)?import +([^;\n]+)/gm;
 const NAME = /^[A-Za-z_]/;
 const WRITES = new Set(['>', '>>', '>|', '&>', '&>>']);
 /** A `cd` inside one of these does not last beyond it. */
 const SUBSHELLS = new Set(['Subshell', 'CommandExpansion', 'ProcessSubstitution', 'Pipeline']);
 
+/** Testing a path costs far less than normalizing it. */
+const NOT_NORMALIZED = /(?:^|\/)\.\.?(?:\/|$)|\/\//;
+
 type Variables = Record<string, string | undefined>;
+
+/** Gives the path that a word means in `folder`, which is empty for the working folder. */
+export function joinPath(folder: string, path: string): string {
+  if (folder && !isAbsolute(path)) return join(folder, path);
+  return NOT_NORMALIZED.test(path) ? normalize(path) : path;
+}
 
 function variableName(part: SyntaxNode): string | undefined {
   if (part.type === 'SimpleExpansion') return part.text.slice(1);
@@ -84,6 +101,16 @@ function findOptionValue(words: (string | undefined)[], program: RegExp, option:
   return option.test(words[end - 1] ?? '') ? words[end] : undefined;
 }
 
+/** Lists the modules that `python -m` or `python -c` imports. A name also stands for the modules that it lies in. */
+function listPythonModules(words: (string | undefined)[]): string[] {
+  const module = findOptionValue(words, PYTHON, /^-[a-zA-Z]?m$/);
+  if (module) return [`${module}.__main__`];
+  const code = findOptionValue(words, PYTHON, /^-[a-zA-Z]?c$/) ?? '';
+  return [...code.matchAll(IMPORT_STATEMENT)].flatMap(([, parent, names = '']) =>
+    names.split(',').map((name) => (parent ? `${parent}.` : '') + (/[^\s()]+/.exec(name)?.[0] ?? '')),
+  );
+}
+
 function expandCommand({ name, args }: Command, env: Variables): (string | undefined)[] {
   return [...(name ? [name] : []), ...args].map((word) => (word.type === 'Word' ? expandWord(word, env) : undefined));
 }
@@ -92,6 +119,7 @@ function expandCommand({ name, args }: Command, env: Variables): (string | undef
 export function findMentions(command: string, env: Variables): Mention[] {
   const mentions: Mention[] = [];
   let cdPath: string[] = [];
+  let pythonPath: string | undefined;
   /** The command has given these variables their values, so it does not depend on those that it inherits. */
   const assigned = new Set<string>();
   const mention = (role: Mention['role'], word: Word | undefined): void => {
@@ -111,10 +139,13 @@ export function findMentions(command: string, env: Variables): Mention[] {
       assigned.add(node.name.value);
     }
     const words = node.type === 'Command' ? expandCommand(node, env) : [];
-    for (const use of classifyWords(words)) mentions.push({ ...use, cdPath });
-    const module = findOptionValue(words, PYTHON, /^-m$/)?.replaceAll('.', '/');
-    for (const text of module ? [`${module}.py`, `${module}/__main__.py`] : [])
-      mentions.push({ role: 'script', text, cdPath });
+    const python = words.find((word) => PYTHON.test(basename(word ?? '')));
+    for (const use of classifyWords(words)) mentions.push({ ...use, cdPath, python });
+    const modules = python && listPythonModules(words).join(' ');
+    if (modules) mentions.push({ role: 'modules', text: modules, cdPath, python });
+    pythonPath = words.find((word) => word?.startsWith('PYTHONPATH='))?.replace('PYTHONPATH=', '') ?? pythonPath;
+    if (node.type === 'Assignment' && node.name === 'PYTHONPATH' && node.value.type === 'Word')
+      pythonPath = expandWord(node.value, { PYTHONPATH: '', ...env });
     const inner = findOptionValue(words, SHELL, /^-[a-z]*c$/);
     for (const found of inner ? findMentions(inner, env) : [])
       mentions.push({ ...found, cdPath: [...cdPath, ...found.cdPath] });
@@ -126,5 +157,5 @@ export function findMentions(command: string, env: Variables): Mention[] {
     if (SUBSHELLS.has(node.type)) cdPath = outside;
   };
   visit(parse(command));
-  return mentions;
+  return pythonPath === undefined ? mentions : mentions.map((found) => ({ pythonPath, ...found }));
 }

@@ -5,6 +5,7 @@
  * | ---------- | ---------------------------------------------------------- | ------------------------------- |
  * | `program`  | a command that is found on the PATH, or an exported function | the user's                    |
  * | `script`   | the path of a program, or of what an interpreter is given  | the user's                      |
+ * | `imports`  | how Python is started, and stands for the user's modules   | the user's                      |
  * | `input`    | a path that was declared with `--in`                       | the user's                      |
  * | `file`     | a word of the command that is the path of a file           | the task's own work             |
  * | `sent`     | a path that `--file` sends to this task alone              | the task's own work             |
@@ -12,13 +13,14 @@
  * | `variable` | a variable that the run passes on or the command expands   | impossible                      |
  * | `returned` | empty, and stands for all the files that the task returned | not looked at                   |
  */
-export type PrerequisiteRole = 'program' | 'script' | 'input' | 'file' | 'sent' | 'output' | 'variable' | 'returned';
+export type PrerequisiteRole =
+  'program' | 'script' | 'imports' | 'input' | 'file' | 'sent' | 'output' | 'variable' | 'returned';
 
 export interface Prerequisite {
   role: PrerequisiteRole;
   /** A path is relative to the run's working folder, unless it is absolute. */
   name: string;
-  /** The task's outputs that lie in this folder are no part of it. Their paths start from the folder. */
+  /** These outputs of the task are no part of this folder, where their paths start, or of these imports. */
   except?: string[];
 }
 
@@ -33,7 +35,8 @@ export function mayBeWritten({ role }: Prerequisite): boolean {
 
 /** A path stays the same prerequisite when it is declared, or no longer declared. */
 export function isSamePrerequisite(a: Prerequisite, b: Prerequisite): boolean {
-  const namespace = ({ role }: Prerequisite): string => (role === 'program' || role === 'variable' ? role : 'path');
+  const namespace = ({ role }: Prerequisite): string =>
+    ['program', 'variable', 'imports'].includes(role) ? role : 'path';
   return a.name === b.name && namespace(a) === namespace(b);
 }
 

@@ -1,6 +1,6 @@
 """Finds a function's own modules with Python's parser, and runs none of them.
 
-It reads a request as JSON on stdin and prints the answer that src/code/python.ts describes. A module is the
+It reads a request as JSON on stdin and prints the answer that src/code/python-finder.ts describes. A module is the
 user's own unless it is part of Python or was put in place by an installer.
 """
 
@@ -25,6 +25,7 @@ from drover_modules import find_path_entry, holds_installed_packages
 IMPORTS_BY_NAME = ("import_module", "__import__")
 
 
+@functools.lru_cache(maxsize=256)
 def parse(source: bytes) -> List[ast.AST]:
     """Every node, in the order of the file. The workers' Python may know syntax that this one does not."""
     try:

@@ -127,6 +127,17 @@ export function stampText(text: string, salt: string): string {
   return `text 0 0 ${shortHash(salt + text)}`;
 }
 
+/** Makes one stamp of those of several files. It ends with the name of the file that was changed last. */
+export function stampFiles(files: [name: string, stamp: string][]): string {
+  const parseChangedAtMs = (stamp: string): number => Number(stamp.split(' ')[2] ?? 0);
+  const [[newest] = ['']] = files.toSorted(([, a], [, b]) => parseChangedAtMs(b) - parseChangedAtMs(a));
+  return `files 0 0 ${shortHash(files.map(([name, stamp]) => `${name} ${stampIdentity(stamp)}`).join())} ${newest}`;
+}
+
+export function parseNewestFile(stamp: string): string {
+  return stamp.split(' ').slice(4).join(' ');
+}
+
 /** This part of a stamp stays the same for as long as the file does. */
 export function stampIdentity(stamp: string): string {
   const [size, time, , hash] = stamp.split(' ');

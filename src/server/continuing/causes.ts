@@ -1,8 +1,9 @@
 /** A cause says why a task of a continued run is to run, or why its result is out of date. */
 
+import { describePrerequisite } from '../../coordinator/prerequisites.ts';
 import { printable } from '../../model/bytes.ts';
 import { spell } from '../../model/option-names.ts';
-import type { Prerequisite } from '../../model/prerequisites.ts';
+import type { StampedPrerequisite } from '../../model/prerequisites.ts';
 
 export interface Cause {
   /** Tasks with the same summary are counted together, as in "S3, S7: input changed". */
@@ -52,9 +53,9 @@ export function returnedGone(name: string): Cause {
   return { summary: 'returned file gone', detail: `the returned file ${shown(name)} is gone`, kind: 'data' };
 }
 
-export function prerequisiteChanged({ role, name }: Prerequisite, isShared: boolean): Cause {
-  const text = `${role === 'variable' ? 'the variable ' : role === 'sent' ? 'the sent file ' : ''}${shown(name)} changed`;
-  const isCode = isShared || role === 'program' || role === 'script';
+export function prerequisiteChanged(present: StampedPrerequisite, isShared: boolean): Cause {
+  const text = `${describePrerequisite(present)} changed`;
+  const isCode = isShared || ['program', 'script', 'imports'].includes(present.role);
   return isCode
     ? { summary: text, detail: text, kind: 'code' }
     : { summary: 'file changed', detail: text, kind: 'data' };

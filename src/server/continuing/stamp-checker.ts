@@ -84,7 +84,9 @@ export class StampChecker {
       if (stamp === undefined || (mayBeWritten(prerequisite) && this.#stamps.isWritten(prerequisite.name))) return;
       if (own.length === 0 && !mayBeWritten(prerequisite)) this.unstamped.push({ ...prerequisite, stamp });
       const cause =
-        prerequisite.role === 'input' ? inputChanged(prerequisite.name) : prerequisiteChanged(prerequisite, true);
+        prerequisite.role === 'input'
+          ? inputChanged(prerequisite.name)
+          : prerequisiteChanged({ ...prerequisite, stamp }, true);
       const others = own.filter((version) => !isSameStamp(stamp, version.stamp));
       // If some task has left the file alone, it is no log, and those that were running did not change it either.
       const isOnlyRead =
@@ -151,7 +153,7 @@ export class StampChecker {
       if (isSameStamp(stamp, earlier.stamp)) continue;
       if (earlier.role !== 'program' && inputs.includes(earlier.name)) return { cause: inputChanged(earlier.name) };
       if (!mayBeWritten(earlier) || !this.#stamps.isWritten(earlier.name))
-        causes.push(prerequisiteChanged(earlier, false));
+        causes.push(prerequisiteChanged({ ...earlier, stamp }, false));
     }
     const isUnstamped = json === UNSTAMPED;
     const isNew = (name: string): boolean => inputs.includes(name) && !stamps.some((earlier) => earlier.name === name);

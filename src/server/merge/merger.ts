@@ -130,7 +130,7 @@ export class Merger {
 
   async #stampCode(): Promise<string> {
     if (this.#reduce.function) return this.#reduce.function.hash;
-    const code = this.#prerequisites.shared.filter(({ role }) => role === 'program' || role === 'script');
+    const code = this.#prerequisites.shared.filter(({ role }) => ['program', 'script', 'imports'].includes(role));
     const stamps = await Promise.all(code.map(async (one) => this.#prerequisites.stamp(one, { isShared: true })));
     return stamps.map((stamp) => stamp && stampIdentity(stamp)).join();
   }

@@ -1,0 +1,85 @@
+/** This module runs the scripts in src/runners that find, with Python's parser, which of the user's own modules are imported. */
+import { once } from 'node:events';
+import { delimiter, join, resolve } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { DroverError, errorMessage, isShortage } from '../model/errors.ts';
+import type { RunSpec } from '../model/run.ts';
+import { MINUTE_MS } from '../model/units.ts';
+import { spawnDetached } from '../system/spawn.ts';
+
+/** No task is handed out during a search for a script's imports, so an interpreter that hangs is given up. */
+const SCRIPT_SEARCH_TIMEOUT_MS = MINUTE_MS;
+
+/** The function is named by either `file` or `module`. */
+export interface ModuleSearch extends Pick<RunSpec, 'folder' | 'workdir'> {
+  file: string | null;
+  module: string | null;
+  pythonPath: string[];
+}
+
+/** `source` is base64. */
+export interface Module {
+  name: string;
+  file: string;
+  source: string;
+}
+
+export interface FoundImports {
+  /** The function's module is imported by this name. */
+  entry: string;
+  /** The file is null if there is no module of that name. */
+  file: string | null;
+  /** A module that is not imported is sent only because its package is. */
+  modules: (Module & { isImported: boolean })[];
+  /** These files would be imported if they existed. */
+  absent: string[];
+  /** These folders go before and after the rest of `sys.path`. */
+  first: string[];
+  last: string[];
+}
+
+/** Python is started in `folder`, and runs either a `script` or the `modules` of these names. */
+export interface ScriptSearch {
+  script: string | null;
+  modules: string[];
+  folder: string;
+  pythonPath: string[];
+}
+
+/** The `modules` are paths, and leave out the script itself. */
+export interface FoundScriptImports extends Pick<FoundImports, 'absent'> {
+  modules: string[];
+}
+
+export function splitPythonPath(value: string | undefined, folder: string): string[] {
+  const entries = value?.split(delimiter) ?? [];
+  return entries.join('') === '' ? [] : entries.map((entry) => resolve(folder, entry));
+}
+
+async function runFinder<Answer>(python: string, finder: string, request: unknown, timeout?: number): Promise<Answer> {
+  // A module on the user's path must not take the place of one that the finder itself imports.
+  const child = spawnDetached([python, '-B', join(import.meta.dirname, 'python', finder)], {
+    env: { ...process.env, PYTHONPATH: undefined, PYTHONSAFEPATH: undefined },
+    timeout,
+  });
+  child.stdin.end(JSON.stringify(request));
+  try {
+    const closing = once(child, 'close');
+    const [[status], stdout, stderr] = await Promise.all([closing, text(child.stdout), text(child.stderr)]);
+    if (status !== 0) throw new Error(stderr);
+    // A wrapper around the interpreter may have printed first.
+    return JSON.parse(stdout.trimEnd().split('\n').at(-1) ?? '');
+  } catch (error) {
+    const code = isShortage(error) ? 'SETUP' : 'USAGE';
+    throw new DroverError(code, `${python} could not find the function's imports`, { detail: errorMessage(error) });
+  }
+}
+
+export function findFunctionImports(python: string, search: ModuleSearch): Promise<FoundImports> {
+  return runFinder(python, 'find_imports.py', search);
+}
+
+/** Gives an answer for each search, which is null if its script or its folder is not there. */
+export function findScriptImports(python: string, searches: ScriptSearch[]): Promise<(FoundScriptImports | null)[]> {
+  return runFinder(python, 'find_script_imports.py', searches, SCRIPT_SEARCH_TIMEOUT_MS);
+}

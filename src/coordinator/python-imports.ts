@@ -1,0 +1,127 @@
+/**
+ * The user's own modules that a command's Python imports are together one prerequisite, whose role is `imports`. They are
+ * searched for again whenever one of them changes, so the stamp also covers which modules they are.
+ */
+import { relative, resolve } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+import {
+  type FoundScriptImports,
+  findScriptImports,
+  type ScriptSearch,
+  splitPythonPath,
+} from '../code/python-finder.ts';
+import { printable } from '../model/bytes.ts';
+import { getOrInsert } from '../model/maps.ts';
+import type { Prerequisite } from '../model/prerequisites.ts';
+import { MIB, SECOND_MS } from '../model/units.ts';
+import { nowMs } from '../system/clock.ts';
+import { findProgram } from '../system/files.ts';
+import { forEachConcurrently } from '../system/maybe-promise.ts';
+import { parseNewestFile, stampFiles, stampPath } from '../system/stamps.ts';
+import type { PythonStart } from './python-starts.ts';
+
+/** `stamps` has every file whose change or coming could alter the `modules`, which are undefined if no search succeeded. */
+interface Imports {
+  modules: string[] | undefined;
+  stamps: Map<string, string | undefined>;
+}
+
+interface Batch {
+  searches: ScriptSearch[];
+  answers: Promise<(FoundScriptImports | null)[]>;
+}
+
+/** Each line of a task file may start the same script, whose modules are looked at no more often than this. */
+const CHECK_INTERVAL_MS = SECOND_MS / 10;
+/** A search that fails, as for a script that only the workers have, is repeated no more often than this. */
+const SEARCH_RETRY_MS = 10 * SECOND_MS;
+const MAX_REMEMBERED = 4096;
+
+/** Gives the subject of a sentence that says that the modules have changed. `stamp` is their present one. */
+export function describeImports(name: string, stamp: string | undefined): string {
+  const { script = 'the command' }: PythonStart = JSON.parse(name);
+  const newest = parseNewestFile(stamp ?? '');
+  return `${newest ? `${printable(newest, 200)} or another` : 'a'} module that ${printable(script, 200)} imports`;
+}
+
+async function stampEach(earlier: Imports['stamps']): Promise<Imports['stamps']> {
+  const stamps: Imports['stamps'] = new Map();
+  await forEachConcurrently([...earlier], async ([path, known]) => {
+    stamps.set(
+      path,
+      await stampPath(path, { hashedBytes: MIB, mayBeFolder: false, bypassesCache: false, earlier: known }),
+    );
+  });
+  return stamps;
+}
+
+export class PythonImports {
+  readonly #workdir: string;
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #remembered = new Map<string, { imports: Promise<Imports>; validUntilMs: number }>();
+  /** The searches that are asked for at the same moment share one process for each interpreter. */
+  readonly #batches = new Map<string, Batch>();
+
+  constructor(workdir: string, env: NodeJS.ProcessEnv) {
+    this.#workdir = workdir;
+    this.#env = env;
+  }
+
+  /** Gives undefined if the script is not there, or if this host has no Python that can search it. */
+  async stamp({ name, except = [] }: Prerequisite): Promise<string | undefined> {
+    const { modules, stamps } = await this.#check(name);
+    const files = modules?.map((path): [string, string] => [relative(this.#workdir, path), stamps.get(path) ?? '']);
+    return files && stampFiles(files.filter(([path]) => !except.includes(path)));
+  }
+
+  #check(name: string): Promise<Imports> {
+    const known = this.#remembered.get(name);
+    if (known && nowMs() < known.validUntilMs) return known.imports;
+    const entry = { imports: this.#refresh(name, known?.imports), validUntilMs: Infinity };
+    if (this.#remembered.size >= MAX_REMEMBERED) this.#remembered.clear();
+    this.#remembered.set(name, entry);
+    return entry.imports.then((imports) => {
+      entry.validUntilMs = nowMs() + (imports.modules ? CHECK_INTERVAL_MS : SEARCH_RETRY_MS);
+      return imports;
+    });
+  }
+
+  async #refresh(name: string, known: Promise<Imports> | undefined): Promise<Imports> {
+    const earlier = await known;
+    const present = earlier?.modules && (await stampEach(earlier.stamps));
+    if (present && [...earlier.stamps].every(([path, stamp]) => present.get(path) === stamp)) return earlier;
+    const start: PythonStart = JSON.parse(name);
+    const folder = resolve(this.#workdir, start.folder);
+    const script = start.script === undefined ? null : resolve(this.#workdir, start.script);
+    const pythonPath = splitPythonPath(start.pythonPath ?? this.#env.PYTHONPATH, folder);
+    const found = await this.#search(start.python, { script, modules: start.modules ?? [], folder, pythonPath });
+    const paths = found ? [script ?? [], found.modules, found.absent].flat() : [];
+    return {
+      modules: found?.modules,
+      stamps: await stampEach(new Map(paths.map((path) => [path, present?.get(path)]))),
+    };
+  }
+
+  /** The command's own interpreter knows its editable installs, but it may be Python 2, or exist only on the workers. */
+  async #search(named: string | undefined, search: ScriptSearch): Promise<FoundScriptImports | null> {
+    const pythons = [named, 'python3'].flatMap(
+      (name) => (name && findProgram(name, this.#env.PATH, search.folder)) || [],
+    );
+    for (const python of new Set(pythons)) {
+      const { searches, answers } = getOrInsert(this.#batches, python, () => this.#beginBatch(python));
+      const index = searches.push(search) - 1;
+      const answer = (await answers)[index];
+      if (answer !== undefined) return answer;
+    }
+    return null;
+  }
+
+  #beginBatch(python: string): Batch {
+    const searches: ScriptSearch[] = [];
+    const answers = setImmediate().then(() => {
+      this.#batches.delete(python);
+      return findScriptImports(python, searches).catch(() => []);
+    });
+    return { searches, answers };
+  }
+}

@@ -1,0 +1,94 @@
+// A command's results are out of date when a module of the user's that its Python imports has changed.
+import { expect } from 'vitest';
+import { gate, test, until } from '../support/box.ts';
+
+const MAIN = '#!/usr/bin/env python3\nimport sys\nfrom model import answer\nprint(answer, sys.argv[1])\n';
+const MODEL = 'from constants import answer\n';
+
+function writeStudy(box, folder = '.') {
+  box.write('fit.py', MAIN, 0o755);
+  box.write('bin/fit', MAIN, 0o755);
+  box.write(`${folder}/model.py`, MODEL);
+  box.write(`${folder}/constants.py`, 'answer = "old"\n');
+}
+
+test.for([
+  ['python3 fit.py', '.'],
+  ['./fit.py', '.'],
+  ['fit', 'bin'],
+  ['cd bin && ./fit', 'bin'],
+  ['timeout 60 python3 -u -m fit', '.'],
+  ['python3 -c "import sys; from model import answer as a; print(a, sys.argv[1])"', '.'],
+  ['PYTHONPATH=$PYTHONPATH:src python3 fit.py', 'src'],
+  ['export PYTHONPATH=src; python3 fit.py', 'src'],
+  ['env PYTHONPATH=src python3 -m fit', 'src'],
+  ['launch fit.py', '.'],
+])('%s is out of date when a module in %s is edited', async ([command, folder], { box }) => {
+  const run = (options = '') => box.sh(`drover run --name a -k ${options} "$COMMAND" ::: 1 2`);
+  box.env.COMMAND = command;
+  box.write('bin/launch', '#!/bin/sh\nexec python3 "$@"\n', 0o755);
+  writeStudy(box, folder);
+  expect((await run()).stdout).toBe('old 1\nold 2\n');
+  box.write(`${folder}/plot.py`, 'import model\n');
+  await box.out(`touch ${folder}/model.py`);
+  expect((await run()).stderr).toContain('0 to run, 2 up to date');
+  box.write(`${folder}/constants.py`, 'answer = "newer"\n');
+  expect(await run()).toMatchObject({
+    status: 2,
+    stderr: expect.stringMatching(/constants\.py or another module that .* imports changed\n.*2 finished tasks/),
+  });
+  expect((await run('--update')).stdout).toBe('newer 1\nnewer 2\n');
+  expect((await run()).stderr).toContain('0 to run, 2 up to date');
+});
+
+test('only the tasks whose own scripts import an edited module run again', async ({ box }) => {
+  const run = (options = '') => box.sh(`drover run --name a -k ${options} < commands`);
+  writeStudy(box);
+  box.write('other.py', 'print("other")\n');
+  box.write('commands', 'python3 fit.py 1\npython3 other.py\n');
+  await run();
+  box.write('constants.py', 'answer = "newer"\n');
+  expect(await run('--keep-done')).toMatchObject({ stdout: 'old 1\nother\n' });
+  expect((await run()).stderr).toContain('0 to run, 2 up to date');
+  box.write('constants.py', 'answer = "the newest"\n');
+  expect(await run('--update')).toMatchObject({
+    stdout: 'the newest 1\nother\n',
+    stderr: expect.stringMatching(/1 to run .*, 1 up to date/),
+  });
+});
+
+test('a module that is edited during the run makes the tasks that began earlier out of date', async ({ box }) => {
+  writeStudy(box);
+  const line = `drover run --name a -k 'python3 fit.py {}; echo > began; ${gate()}' ::: 1`;
+  const run = box.start(`exec ${line}`);
+  await until(() => box.read('began'));
+  box.write('constants.py', 'answer = "newer"\n');
+  box.write('go');
+  expect((await run.ended).stdout).toBe('old 1\n');
+  expect(await box.sh(line)).toMatchObject({ status: 2, stderr: expect.stringContaining('constants.py') });
+});
+
+test('a module that the command writes, and the imports of Python files that are data, do not count', async ({
+  box,
+}) => {
+  writeStudy(box);
+  const writing = `drover run --name a -j1 -k 'echo answer={} > constants.py; python3 -B fit.py {}' ::: 1 22`;
+  expect(await box.out(writing)).toBe('1 1\n22 22\n');
+  expect((await box.sh(writing)).stderr).toContain('0 to run, 2 up to date');
+  await box.out('drover run --name b wc ::: fit.py; echo >> model.py');
+  expect((await box.sh('drover run --name b wc ::: fit.py')).stderr).toContain('0 to run, 1 up to date');
+});
+
+test("a script's imports are found although its own interpreter cannot search for them", async ({ box }) => {
+  writeStudy(box);
+  box.write('bin/python2', '#!/bin/sh\n[ "$1" = fit.py ] && exec python3 "$@"\n', 0o755);
+  await box.out('drover run --name a python2 fit.py ::: 1; echo >> model.py');
+  expect((await box.sh('drover run --name a python2 fit.py ::: 1')).status).toBe(2);
+});
+
+test("a merge is made again when a module of its command's script has changed", async ({ box }) => {
+  writeStudy(box);
+  const line = "drover run --name a --reduce 'python3 fit.py x {inputs} > {output}' --reduce-to all echo ::: 1 2";
+  await box.out(`${line}; echo 'answer = "newer"' > constants.py; ${line}`);
+  expect(box.read('all')).toBe('newer x\n');
+});
