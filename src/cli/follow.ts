@@ -71,6 +71,8 @@ export async function followRun(
   } finally {
     stopShowing();
   }
+  // A pool that has come back may have refused to go on with the run.
+  if (printError?.error instanceof DroverError && printError.error.code === 'USAGE') throw printError.error;
   if (!status)
     throw new DroverError('LINK', `lost the pool that has run ${run.name}`, {
       hint: 'When it is back, repeat the line or use "drover resume".',

@@ -194,9 +194,12 @@ export class RemoteRun implements RunHandle {
     this.#submitter.notify(`${errorMessage(error)}; waiting a minute for it`);
     while (!this.#isStopped && nowMs() < untilMs) {
       await sleep(SECOND_MS / 2);
-      const attaching = this.#newLink().then((link) => this.#attach(link, { ...this.definition, start: RECOVERY }));
-      const [{ status }] = await Promise.allSettled([attaching]);
-      if (status === 'fulfilled') return undefined;
+      const link = await this.#newLink().catch(() => undefined);
+      if (!link) continue;
+      const [attached] = await Promise.allSettled([this.#attach(link, { ...this.definition, start: RECOVERY })]);
+      if (attached.status === 'fulfilled') return undefined;
+      // The pool is back, and refuses the run for a reason that waiting does not cure.
+      if (attached.reason instanceof DroverError && attached.reason.code === 'USAGE') throw attached.reason;
     }
     throw error;
   }

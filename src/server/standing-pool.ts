@@ -15,6 +15,7 @@ import { findDatabase, folderOfPool, folderOfRun, hostPoolFile, runDefinitionsFo
 import type { Store } from '../store/store.ts';
 import { listFolder, OWNER_ONLY_FOLDER, readIfExists } from '../system/files.ts';
 import type { RunHost } from './client-connection.ts';
+import { checkRecovery } from './continuing/stored-spec.ts';
 import { readDefinitionFile, writeDefinitionFile } from './definition-file.ts';
 import type { Submitter } from './handles.ts';
 import type { PoolRun } from './pool-run.ts';
@@ -43,10 +44,11 @@ function differsInWork({ spec: a }: RunDefinition, { spec: b }: RunDefinition): 
 }
 
 /** A change may have left a run with no open task, and it is still for its pool to end it. */
-function awaitsPool(name: string, poolFolder: string): boolean {
+function awaitsPool(name: string, poolFolder: string, { spec }: RunDefinition): boolean {
   const folder = folderOfRun(name);
   if (!findDatabase(folder)) return false;
-  const { state, ending } = withRunStore(name, (store) => buildRunStatus(store, name, undefined));
+  const { state, ending, pool } = withRunStore(name, (store) => buildRunStatus(store, name, undefined));
+  if (pool !== (spec.pool ?? null)) return false;
   const isUnended = state === 'interrupted' || state === 'paused' || (ending?.kind ?? 'interrupted') === 'interrupted';
   return isUnended && (readIfExists(hostPoolFile(folder)) === poolFolder || !findLiveOwner(folder));
 }
@@ -119,7 +121,8 @@ export class StandingPool implements RunHost {
       if (present.isOver || present.live.options.stopped.signal.aborted) {
         await Promise.allSettled([present.close()]);
       } else if (start.kind === 'resume' && !start.failed && !start.redo) {
-        if (!start.isRecovery && differsInWork(definition, present.definition))
+        if (start.isRecovery) checkRecovery(present.name, spec, present.definition.spec);
+        else if (differsInWork(definition, present.definition))
           throw usageError(
             `run ${name} is running, so its options cannot be changed`,
             '"drover set" changes those that can be. Follow it without them.',
@@ -207,8 +210,8 @@ export class StandingPool implements RunHost {
    */
   async #recover(name: string, adopts: boolean): Promise<void> {
     const file = this.#definitionFile(name);
-    if (!awaitsPool(name, this.server.store.folder)) return rmSync(file, { force: true });
     const { definition, binding } = readDefinitionFile(file);
+    if (!awaitsPool(name, this.server.store.folder, definition)) return rmSync(file, { force: true });
     const run = await this.openRun(
       { ...definition, start: RECOVERY },
       { input: undefined, stopped: new AbortController(), notify: this.#notify },

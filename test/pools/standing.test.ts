@@ -84,6 +84,27 @@ test('a pool that is killed and started again keeps its runs, its clients and it
   await box.untilNoProcesses();
 });
 
+test('neither a pool nor its waiting client goes on with a run that was continued elsewhere meanwhile', async ({
+  box,
+}) => {
+  const task = (word) => `'echo ${word} >> began; ${gate()}; echo ${word} {}'`;
+  const first = await serve(box, '-j1');
+  const waiting = box.start(`drover run --pool p --name r ${task('old')} ::: a b`);
+  await until(() => box.read('began'));
+  await first.kill('SIGKILL');
+  const local = box.start(`exec drover run -j1 --name r --update ${task('new')} ::: a b`);
+  await until(() => box.read('began').includes('new'));
+  await local.kill('SIGINT');
+  box.write('go');
+  await serve(box);
+  expect(await waiting.ended).toMatchObject({
+    status: 2,
+    stdout: '',
+    stderr: expect.stringContaining('continued by another command'),
+  });
+  expect(await box.out('drover resume r -k')).toBe('new a\nnew b\n');
+});
+
 test('a detached run goes on when a pool that was stopped is started again', async ({ box }) => {
   await serve(box);
   await box.out(`drover run --pool p --name d --detach '${gate()}; echo {}' ::: a; drover stop --pool p; touch go`);

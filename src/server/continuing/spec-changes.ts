@@ -11,7 +11,7 @@ import { TransferLog } from '../../staging/transfer-log.ts';
 import type { Database } from '../../store/engine/database.ts';
 import type { StoredRun } from '../../store/read/runs.ts';
 
-function describeWorkChange(old: RunSpec, spec: RunSpec): string | undefined {
+export function describeWorkChange(old: RunSpec, spec: RunSpec): string | undefined {
   const show = (text: string | null): string => (text === null ? '(each line is a command)' : printable(text, 300));
   const contrast = (what: string, then: string | null, now: string | null): string | false =>
     then !== now && `${what}\n  then: ${show(then)}\n  now:  ${show(now)}`;
