@@ -123,7 +123,7 @@ class TaskOptions(TypedDict, total=False):
     return_to: str | PathLike[str]
     """Where returned files go (default: the working folder)."""
     discard_files: bool
-    """Let tasks leave files in their scratch folders without return."""
+    """Let a task leave files in its scratch folder although it returns none."""
     container: str
     """Run commands in a container that each worker starts, with the working folder."""
     exec_in: str

@@ -143,7 +143,7 @@ export interface WorkOptions {
   pipefail?: boolean;
   /** This decides the fate of processes that a command leaves running. `'fail'`, the default, gives them 10 seconds. */
   background?: 'fail' | 'wait' | 'kill';
-  /** Tasks may leave files in their scratch folders although no `return` brings any back. */
+  /** A task may leave files in its scratch folder although `return` brings none of them back. */
   discardFiles?: boolean;
   /** Commands run in a container of this image, which has the working folder. */
   container?: string;

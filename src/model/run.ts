@@ -183,7 +183,7 @@ export interface RunSpec extends RunPolicy, Declarations {
   pipefail?: boolean;
   /** The default is `fail`. */
   background?: BackgroundPolicy;
-  /** A task may leave files in a scratch folder although its run returns none. */
+  /** A task may leave files in a scratch folder although it returns none. */
   discardsFiles?: boolean;
   /** Each task is bound to CPUs of its own. */
   pin?: boolean;

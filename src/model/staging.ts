@@ -44,6 +44,11 @@ export function isInsideFolder(path: string): boolean {
   return !path.includes('\0') && path.split('/').every((part) => !['', '.', '..'].includes(part));
 }
 
+/** Python rewrites its cache whenever a module is imported, so that is neither an input nor a result. */
+export function isPythonCache(path: string): boolean {
+  return `/${path}/`.includes('/__pycache__/');
+}
+
 export function normalizePath(path: string): string {
   const parts = path.split('/').filter((part) => part !== '' && part !== '.');
   return `${path.startsWith('/') ? '/' : ''}${parts.join('/')}`;

@@ -335,7 +335,7 @@ export const RUN_OPTIONS = {
     }),
     discardFiles: toggle({
       flag: '--discard-files',
-      help: 'let tasks leave files in their scratch folders without --return',
+      help: 'let a task leave files in its scratch folder although it returns none',
       usedBy: EVERY_REQUEST,
       inPython: true,
       store: inSpec('discardsFiles'),

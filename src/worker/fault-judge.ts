@@ -1,9 +1,10 @@
 /** A slot's judge decides whether the machine is to blame for a failure, and what the worker then does about it. */
 
+import { hostname } from 'node:os';
 import { succeeded } from '../model/attempt.ts';
 import type { EndedEvent } from '../wire/messages.ts';
 import type { AttemptFiles } from './files/attempt-files.ts';
-import { emptyFolder } from './files/left-files.ts';
+import { buildLostFilesFault, emptyFolder, listLeftFiles } from './files/left-files.ts';
 import type { Host } from './host.ts';
 import type { Outbox } from './link/outbox.ts';
 import * as faults from './machine-faults.ts';
@@ -24,11 +25,15 @@ export interface Evidence {
   findValueFolder: () => string | undefined;
 }
 
-async function findLostFile(
+async function findLostFiles(
   { lacksWorkdir, spec }: RunContext,
   { files, workdir }: Evidence,
 ): Promise<faults.MachineFault | undefined> {
-  return lacksWorkdir ? faults.findFileInSubstitute(workdir, spec.workdir) : files?.findLostFile();
+  if (!lacksWorkdir) return files?.findLostFiles();
+  const left = await listLeftFiles(workdir, () => false);
+  if (left.length === 0) return undefined;
+  const remedy = `--return to bring files back, or with a --workdir that the host has, since it lacks ${spec.workdir}`;
+  return buildLostFilesFault(left, `on ${hostname()}`, remedy);
 }
 
 export class FaultJudge {
@@ -54,7 +59,7 @@ export class FaultJudge {
     const { outcome } = ended;
     const { lacksWorkdir, spec } = context;
     const { workdir, readStderr } = evidence;
-    let fault = succeeded(outcome) && !spec.discardsFiles ? await findLostFile(context, evidence) : undefined;
+    let fault = succeeded(outcome) && !spec.discardsFiles ? await findLostFiles(context, evidence) : undefined;
     if (lacksWorkdir) await emptyFolder(workdir);
     if (faults.needsDiagnosis(outcome, readStderr)) {
       const folder = spec.staging ? workdir : undefined;

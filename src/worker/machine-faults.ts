@@ -4,19 +4,16 @@
  * An error in the worker says for itself what it is. A failed attempt is put down to the machine if its stderr names
  * the trouble and a check of the machine confirms it. On less evidence, the task is only retried among fewer tasks.
  */
-
 import { hostname } from 'node:os';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Outcome } from '../model/attempt.ts';
-import { printable } from '../model/bytes.ts';
 import { DroverError, errorCode, errorMessage, formatError } from '../model/errors.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { listTree } from '../system/file-tree.ts';
 import { readDiskSpace } from '../system/files.ts';
 import { formatProcessShortage, NODE_THREADS, processHeadroom } from '../system/limits.ts';
-import { findLeftFile } from './files/left-files.ts';
 import { describeTempFolder, isOutOfSpace, probeScratch, SCRATCH_HINT } from './files/scratch.ts';
 import { findPressureSince } from './resources/process-pressure.ts';
 
@@ -124,17 +121,6 @@ export function diagnoseFullStore({ error }: Outcome, folder: string): MachineFa
 export function diagnosePressure({ exitCode, signal }: Outcome, startedAtMs: number): MachineFault | undefined {
   const shortage = exitCode || signal ? findPressureSince(startedAtMs)?.limitName : undefined;
   return shortage ? { message: `${hostname()} was near ${shortage}`, shortage, isUnproven: true } : undefined;
-}
-
-/** It is a fault if a task has left a file in the substitute for a missing working folder. */
-export async function findFileInSubstitute(substitute: string, workdir: string): Promise<MachineFault | undefined> {
-  const name = await findLeftFile(substitute, () => false);
-  if (name === undefined) return undefined;
-  return {
-    message:
-      `a task wrote ${printable(name, 200)} on ${hostname()}, where it would be lost, since that host lacks ${workdir}\n` +
-      'Add --return to bring files back, give --workdir a folder that the host has, or add --discard-files if the files are temporary.',
-  };
 }
 
 /** Waits for what the failed attempts held to be free again, and for a while if other programs have every process. */

@@ -202,6 +202,17 @@ test('a task that also prints may leave files only with --discard-files', async 
   expect(await box.out("drover run --file {} 'echo b >> {}; ln -s {} link; cat link' ::: data/a.txt")).toBe('a\nb\n');
 });
 
+test('a glob that matches none of the files that a task has made stops the run', async ({ box }) => {
+  const run = (glob) => box.sh(`drover run --name r --return '${glob}' 'mkdir -p out; touch out/{}.csv a b c' ::: x`);
+  expect(await run('results/*.csv')).toMatchObject({
+    status: 3,
+    stderr: expect.stringMatching(/wrote a, b, c and 1 more file in .*\n.*results\/\*\.csv does not/),
+  });
+  expect(await run('out/*.csv')).toMatchObject({ status: 0 });
+  expect(await box.out('ls out')).toBe('x.csv\n');
+  expect(await box.out("drover run --return '.h*' 'touch .hidden temporary # {}' ::: x; ls .hidden")).toBe('.hidden\n');
+});
+
 test('a worker that is returning a file ends with its coordinator', async ({ box }) => {
   const run = box.start("exec drover run --name r --return out 'truncate -s 100G out # {}' ::: a");
   await until(async () => (await box.sh('ls home/runs/r/arrivals/*/*/0')).status === 0);

@@ -20,7 +20,6 @@ import {
   type SentEntry,
 } from '../../model/staging.ts';
 import { formatCount } from '../../model/units.ts';
-
 import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode, unlessFailing } from '../../system/files.ts';
 import type { FileRequests } from '../../wire/file-requests.ts';
@@ -29,7 +28,7 @@ import type { Outbox } from '../link/outbox.ts';
 import type { MachineFault } from '../machine-faults.ts';
 import type { Assignment } from '../run-context.ts';
 import { type CachedFile, downloadEntry, type FileCache } from './file-cache.ts';
-import { emptyFolder, findLeftFile } from './left-files.ts';
+import { buildLostFilesFault, emptyFolder, listLeftFiles } from './left-files.ts';
 
 class MissingReturnError extends DroverError {}
 
@@ -69,7 +68,7 @@ export class AttemptFiles {
 
   /** An error in this task's own files has the code `INPUT`. Any other error would be met by every task on this worker. */
   async stageIn(): Promise<void> {
-    const { context, attempt, task, input } = this.#assignment;
+    const { context, attempt } = this.#assignment;
     const [folder, checkpoint] = [this.#folder, this.#checkpoint];
     const { staging } = context.spec;
     const inFolder = (path: string): string => join(folder ?? '', path);
@@ -82,7 +81,7 @@ export class AttemptFiles {
     try {
       const inherits = staging?.returns.length && this.#assignment.options?.hasParents;
       if (staging?.own.length || inherits) await this.#stageFileSet('own', inFolder);
-      for (const { text } of returnPatterns(staging?.returns ?? [], { task, input, slot: 0 })) {
+      for (const { text } of this.#listReturnPatterns()) {
         if (/[*?[{]/.test(dirname(text))) continue;
         // The parent is made so that `> out/{}` works, as it would in a working folder that has `out`.
         const parent = inFolder(dirname(text));
@@ -97,16 +96,21 @@ export class AttemptFiles {
     }
   }
 
-  /** It is a fault if a task has made a file, and its run returns nothing. */
-  async findLostFile(): Promise<MachineFault | undefined> {
-    if (this.#folder === undefined || this.#assignment.context.spec.staging?.returns.length) return undefined;
-    const name = await findLeftFile(this.#folder, (path) => this.#stagedVersions.has(path));
-    if (name === undefined) return undefined;
-    return {
-      message:
-        `a task wrote ${printable(name, 200)} in its scratch folder, where it would be lost\n` +
-        'That task will run again. Add --return to bring files back, or --discard-files if they are temporary.',
-    };
+  /** It is a fault if a task has made files, and would succeed with nothing returned. */
+  async findLostFiles(): Promise<MachineFault | undefined> {
+    const folder = this.#folder;
+    const patterns = this.#listReturnPatterns();
+    // A path that is named exactly is returned, or else its task fails.
+    if (folder === undefined || patterns.some(({ isExact }) => isExact)) return undefined;
+    const left = await listLeftFiles(folder, (path) => this.#stagedVersions.has(path));
+    if (left.length === 0 || left.some((path) => patterns.some(({ matches }) => matches(path)))) return undefined;
+    if (patterns.length === 0)
+      return buildLostFilesFault(left, 'in its scratch folder', '--return to bring files back');
+    // A glob may also match a hidden file, or a sent one that has changed. An error is met again in `stageOut`.
+    const returned = await this.#findReturns(folder).catch(() => undefined);
+    if (!returned || returned.some(({ stats }) => stats.isFile())) return undefined;
+    const globs = printable(patterns.map(({ text }) => text).join(' or '), 200);
+    return buildLostFilesFault(left, 'in its scratch folder', `a --return that matches, which ${globs} does not`);
   }
 
   /** Sends files back and lists them. If that fails, so does the outcome. */
@@ -144,6 +148,11 @@ export class AttemptFiles {
     for (const path of this.#enclosed.splice(0)) unlessFailing(() => unlinkSync(path));
     if (this.#folder !== undefined) await emptyFolder(this.#folder);
     if (this.#checkpoint !== undefined) await removeTree(this.#checkpoint);
+  }
+
+  #listReturnPatterns(): ReturnPattern[] {
+    const { context, task, input } = this.#assignment;
+    return returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
   }
 
   #isAsStaged({ source, stats }: TreeEntry): boolean {
@@ -206,8 +215,8 @@ export class AttemptFiles {
 
   /** A file that was staged in, and is unchanged, goes back only if it is named exactly. */
   async #findReturns(folder: string): Promise<TreeEntry[]> {
-    const { context, task, input } = this.#assignment;
-    const patterns = returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
+    const { context } = this.#assignment;
+    const patterns = this.#listReturnPatterns();
     if (patterns.length === 0) return [];
     const all = await listCandidates(folder, patterns);
     for (const { text, isExact, matches } of patterns) {

@@ -1,24 +1,47 @@
 /** This module empties a scratch folder after each task, and finds the files that would be lost by that. */
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { bytesFromText, textFromBytes } from '../../model/bytes.ts';
+import { bytesFromText, printable, textFromBytes } from '../../model/bytes.ts';
+import { isPythonCache } from '../../model/staging.ts';
+import { plural } from '../../model/units.ts';
 import { removeTree } from '../../system/files.ts';
+import type { MachineFault } from '../machine-faults.ts';
+
+const SHOWN_FILES = 3;
 
 /**
- * Gives the path, from `folder`, of some file that a task has added. Links, hidden files and Python's cache hold no
+ * Lists the files that a task has added, by their paths from `folder`. Links, hidden files and Python's cache hold no
  * results, and so do not count. `wasSent` is given whole paths.
  */
-export async function findLeftFile(folder: string, wasSent: (path: string) => boolean): Promise<string | undefined> {
-  // A task may have removed its folder, or made part of it unreadable.
-  const entries = await readdir(bytesFromText(folder), { encoding: 'buffer', withFileTypes: true }).catch(() => []);
-  for (const entry of entries) {
-    const name = textFromBytes(entry.name);
-    if (name.startsWith('.') || name === '__pycache__') continue;
-    if (entry.isFile() && !wasSent(join(folder, name))) return name;
-    const inner = entry.isDirectory() ? await findLeftFile(join(folder, name), wasSent) : undefined;
-    if (inner !== undefined) return join(name, inner);
-  }
-  return undefined;
+export async function listLeftFiles(folder: string, wasSent: (path: string) => boolean): Promise<string[]> {
+  const left: string[] = [];
+  const visit = async (path: string): Promise<void> => {
+    const options = { encoding: 'buffer', withFileTypes: true } as const;
+    // A task may have removed its folder, or made part of it unreadable.
+    for (const entry of await readdir(bytesFromText(join(folder, path)), options).catch(() => [])) {
+      const name = textFromBytes(entry.name);
+      if (name.startsWith('.') || isPythonCache(name)) continue;
+      if (entry.isDirectory()) await visit(join(path, name));
+      else if (entry.isFile() && !wasSent(join(folder, path, name))) left.push(join(path, name));
+    }
+  };
+  await visit('');
+  return left;
+}
+
+/** `where` completes the sentence "a task wrote these files". `remedy` says how to keep them. */
+export function buildLostFilesFault(left: string[], where: string, remedy: string): MachineFault {
+  const shown = left
+    .toSorted()
+    .slice(0, SHOWN_FILES)
+    .map((path) => printable(path, 200))
+    .join(', ');
+  const more = left.length > SHOWN_FILES ? ` and ${plural(left.length - SHOWN_FILES, 'more file')}` : '';
+  return {
+    message:
+      `a task wrote ${shown}${more} ${where}, where ${left.length > 1 ? 'they' : 'it'} would be lost\n` +
+      `Repeat the line that started the run, with ${remedy}. If the files are only temporary, add --discard-files.`,
+  };
 }
 
 export async function emptyFolder(folder: string): Promise<void> {
