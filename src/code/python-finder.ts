@@ -4,11 +4,11 @@ import { delimiter, join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { DroverError, errorMessage, isShortage } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
-import { MINUTE_MS } from '../model/units.ts';
+import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { spawnDetached } from '../system/spawn.ts';
 
-/** No task is handed out during a search for a script's imports, so an interpreter that hangs is given up. */
-const SCRIPT_SEARCH_TIMEOUT_MS = MINUTE_MS;
+/** No task is handed out during a search for a script's imports, so an interpreter is given up after a minute and this. */
+const TIMEOUT_PER_SEARCH_MS = 5 * SECOND_MS;
 
 /** The function is named by either `file` or `module`. */
 export interface ModuleSearch extends Pick<RunSpec, 'folder' | 'workdir'> {
@@ -39,16 +39,16 @@ export interface FoundImports {
 }
 
 /** Python is started in `folder`, and runs either a `script` or the `modules` of these names. */
-export interface ScriptSearch {
+export interface ScriptSearch extends Pick<RunSpec, 'workdir'> {
   script: string | null;
   modules: string[];
   folder: string;
   pythonPath: string[];
 }
 
-/** The `modules` are paths, and leave out the script itself. */
+/** The `modules` are paths, and leave out the script itself. They are null if Python would run nothing of the user's. */
 export interface FoundScriptImports extends Pick<FoundImports, 'absent'> {
-  modules: string[];
+  modules: string[] | null;
 }
 
 export function splitPythonPath(value: string | undefined, folder: string): string[] {
@@ -79,7 +79,7 @@ export function findFunctionImports(python: string, search: ModuleSearch): Promi
   return runFinder(python, 'find_imports.py', search);
 }
 
-/** Gives an answer for each search, which is null if its script or its folder is not there. */
-export function findScriptImports(python: string, searches: ScriptSearch[]): Promise<(FoundScriptImports | null)[]> {
-  return runFinder(python, 'find_script_imports.py', searches, SCRIPT_SEARCH_TIMEOUT_MS);
+/** Gives an answer for each search. */
+export function findScriptImports(python: string, searches: ScriptSearch[]): Promise<FoundScriptImports[]> {
+  return runFinder(python, 'find_script_imports.py', searches, MINUTE_MS + searches.length * TIMEOUT_PER_SEARCH_MS);
 }

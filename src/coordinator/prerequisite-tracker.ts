@@ -178,9 +178,9 @@ export class PrerequisiteTracker {
     if (before !== (await this.#prerequisites.stamp({ role: 'output', name }, { earlier: before }))) return undefined;
     const own = this.#options.stamps?.readOwn(attemptId) ?? [];
     const newer = [...own, ...this.#shared.flatMap(({ version }) => version ?? [])]
-      .filter(({ role }) => role === 'input' || role === 'script')
+      .filter(({ role }) => ['input', 'script', 'imports'].includes(role))
       .find(({ stamp }) => parseModifiedAtMs(stamp) > parseModifiedAtMs(before));
-    return newer && ` anew, and the one that is there is older than ${printable(newer.name, 200)}`;
+    return newer && ` anew, and the one that is there is older than ${describePrerequisite(newer)}`;
   }
 
   /** Forgets the attempts that were lost or given back. */

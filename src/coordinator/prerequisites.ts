@@ -3,7 +3,6 @@ import { isAbsolute, relative, resolve } from 'node:path';
 import { printable } from '../model/bytes.ts';
 import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-
 import { findMentions, joinPath, type Mention } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, PrerequisiteRole } from '../model/prerequisites.ts';
 import type { TaskOptions } from '../model/resources.ts';
@@ -12,12 +11,11 @@ import { fillPaths } from '../model/staging.ts';
 import { buildSteps, parseTaskLine } from '../model/tasks.ts';
 import { render, type Template, type TemplateValues } from '../model/template.ts';
 import { KIB, MIB } from '../model/units.ts';
-
 import { andThen, type MaybePromise } from '../system/maybe-promise.ts';
 import { type StampOptions, stampPath, stampText } from '../system/stamps.ts';
 import { Programs } from './programs.ts';
 import { describeImports, PythonImports } from './python-imports.ts';
-import { listImports } from './python-starts.ts';
+import { PythonStarts } from './python-starts.ts';
 
 export interface TaskDescription {
   task: number;
@@ -63,9 +61,10 @@ function findPaths(input: Input, isListed: boolean): string[] {
 }
 
 /** This is a mention whose words may have placeholders. */
-interface MentionTemplate extends Omit<Mention, 'text' | 'cdPath'> {
+interface MentionTemplate extends Omit<Mention, 'text' | 'cdPath' | 'pythonPath'> {
   text: Template;
   cdPath: Template[];
+  pythonPath: Template | undefined;
 }
 
 /** Gives the subject of a sentence about a prerequisite. `stamp` is its present one. */
@@ -89,6 +88,7 @@ export class Prerequisites {
   readonly #recentStamps = new Map<string, string>();
   readonly #imports: PythonImports;
   readonly #programs: Programs;
+  readonly #starts: PythonStarts;
 
   constructor(spec: RunSpec, execution: ExecutionSpec, declarations: Declarations<Template>, salt: string) {
     const { work, ownWorkdir } = execution;
@@ -97,21 +97,22 @@ export class Prerequisites {
     this.#declarations = { in: declarations.in ?? [], out: declarations.out ?? [] };
     this.#env = { ...process.env, ...execution.env };
     this.#salt = salt;
-    this.#programs = new Programs(execution, this.#env.PATH);
+    this.#programs = new Programs(execution, this.#env);
+    this.#starts = new PythonStarts(this.#programs, execution.workdir);
     this.#imports = new PythonImports(execution.workdir, this.#env);
     const runner = work.kind === 'function' && work.runner === 'other' ? (work.program ?? '') : '';
     const templates = this.#parseTemplate(
       work.kind === 'command' ? work.template : { shape: spec.shape, parts: [runner] },
     );
-    const isShared = ({ role, text, cdPath }: MentionTemplate): boolean =>
-      isFixed(text) && (role === 'variable' || (!ownWorkdir && cdPath.every(isFixed)));
+    const isShared = ({ role, text, cdPath, pythonPath }: MentionTemplate): boolean =>
+      isFixed(text) && (role === 'variable' || (!ownWorkdir && cdPath.concat(pythonPath ?? []).every(isFixed)));
     const anyTask = { task: 0, input: '""', slot: 0 };
     const listFixed = (kind: keyof Declarations): string[] =>
       ownWorkdir ? [] : this.#fillDeclared(this.#declarations[kind].filter(isFixed), [], anyTask, '');
-    const mentions = this.#fillMentions(templates?.filter(isShared) ?? [], anyTask);
+    const mentions = this.#starts.addWrapped(this.#fillMentions(templates?.filter(isShared) ?? [], anyTask), '');
     const { reads, writes } = this.#assignRoles(mentions, '', listFixed('in'), listFixed('out'));
     const passedOn = Object.keys(spec.env).filter((name) => spec.env[name] === null);
-    const imports = listImports(mentions, this.#programs, { folder: '', writes, isShared: true });
+    const imports = this.#starts.listImports(mentions, '', writes);
     this.shared = [...reads, ...imports, ...passedOn.map((name) => ({ role: 'variable' as const, name }))];
     this.#sharedWrites = writes;
     this.#ownMentions = templates?.filter((template) => !isShared(template));
@@ -152,7 +153,7 @@ export class Prerequisites {
     const paths = work.kind === 'function' ? findPaths(input, this.listsOwnPaths) : [];
     if (isPlainCall && paths.length === 0) return NOTHING;
     const values = { task, input, slot: 0 };
-    const mentions =
+    const named =
       work.kind === 'function'
         ? paths.map((text): Mention => ({ role: 'argument', text, cdPath: [] }))
         : this.#ownMentions
@@ -160,13 +161,13 @@ export class Prerequisites {
           : this.#renderCommands(work.template, values).flatMap((command) => this.#parseCommand(command));
     const [inputs, outputs] = [this.listOwnInputs(description), this.listDeclared('out', description)];
     const folder = this.#taskWorkdir(values);
+    const mentions = this.#starts.addWrapped(named, folder);
     const own = this.#assignRoles(mentions, folder, inputs, outputs);
-    const writes = this.#sharedWrites.concat(own.writes);
-    own.reads.push(...listImports(mentions, this.#programs, { folder, writes, isShared: false }));
+    own.reads.push(...this.#starts.listImports(mentions, folder, this.#sharedWrites.concat(own.writes)));
     for (const path of staging?.own.flatMap((template) => fillPaths(template, values)) ?? []) {
       const name = relative(workdir, resolve(this.#spec.folder, path)) || '.';
-      const named = own.reads.find((read) => read.role === 'file' && read.name === name);
-      if (named) named.role = 'sent';
+      const mentioned = own.reads.find((read) => read.role === 'file' && read.name === name);
+      if (mentioned) mentioned.role = 'sent';
       else own.reads.push({ role: 'sent', name });
     }
     if (staging?.returns.length) own.reads.push({ role: 'returned', name: '' });
@@ -227,6 +228,8 @@ export class Prerequisites {
       ...mention,
       text: toTemplate(mention.text),
       cdPath: mention.cdPath.map(toTemplate),
+      pythonPath: mention.pythonPath === undefined ? undefined : toTemplate(mention.pythonPath),
+      isFixed: !PLACEHOLDER_MARK.test(mention.text),
     }));
   }
 
@@ -244,10 +247,12 @@ export class Prerequisites {
 
   #fillMentions(templates: MentionTemplate[], values: TemplateValues): Mention[] {
     const mentions: Mention[] = [];
-    for (const { role, text, cdPath, python, pythonPath } of templates) {
+    for (const template of templates) {
+      const { role, text, cdPath, python } = template;
+      const pythonPath = template.pythonPath && fillPaths(template.pythonPath, values)[0];
       const folders = cdPath.map((folder) => fillPaths(folder, values)[0] ?? '');
       for (const filled of fillPaths(text, values))
-        mentions.push({ role, text: filled, cdPath: folders, python, pythonPath });
+        mentions.push({ role, text: filled, cdPath: folders, python, pythonPath, isFixed: template.isFixed });
     }
     return mentions;
   }

@@ -13,28 +13,29 @@ import {
 import { printable } from '../model/bytes.ts';
 import { getOrInsert } from '../model/maps.ts';
 import type { Prerequisite } from '../model/prerequisites.ts';
-import { MIB, SECOND_MS } from '../model/units.ts';
+import { MIB, MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
 import { findProgram } from '../system/files.ts';
 import { forEachConcurrently } from '../system/maybe-promise.ts';
 import { parseNewestFile, stampFiles, stampPath } from '../system/stamps.ts';
 import type { PythonStart } from './python-starts.ts';
 
-/** `stamps` has every file whose change or coming could alter the `modules`, which are undefined if no search succeeded. */
 interface Imports {
-  modules: string[] | undefined;
+  /** This is undefined if no interpreter could search. */
+  found: FoundScriptImports | undefined;
+  /** These are of every file whose change or coming could alter what was found. */
   stamps: Map<string, string | undefined>;
 }
 
 interface Batch {
   searches: ScriptSearch[];
-  answers: Promise<(FoundScriptImports | null)[]>;
+  answers: Promise<FoundScriptImports[]>;
 }
 
 /** Each line of a task file may start the same script, whose modules are looked at no more often than this. */
 const CHECK_INTERVAL_MS = SECOND_MS / 10;
-/** A search that fails, as for a script that only the workers have, is repeated no more often than this. */
-const SEARCH_RETRY_MS = 10 * SECOND_MS;
+/** A search that fails, as when the host is short of processes, is repeated no more often than this. */
+const SEARCH_RETRY_MS = MINUTE_MS;
 const MAX_REMEMBERED = 4096;
 
 /** Gives the subject of a sentence that says that the modules have changed. `stamp` is their present one. */
@@ -67,10 +68,13 @@ export class PythonImports {
     this.#env = env;
   }
 
-  /** Gives undefined if the script is not there, or if this host has no Python that can search it. */
+  /** Gives undefined if the script or module is not there, or if this host has no Python that can search it. */
   async stamp({ name, except = [] }: Prerequisite): Promise<string | undefined> {
-    const { modules, stamps } = await this.#check(name);
-    const files = modules?.map((path): [string, string] => [relative(this.#workdir, path), stamps.get(path) ?? '']);
+    const { found, stamps } = await this.#check(name);
+    const files = found?.modules?.map((path): [string, string] => [
+      relative(this.#workdir, path),
+      stamps.get(path) ?? '',
+    ]);
     return files && stampFiles(files.filter(([path]) => !except.includes(path)));
   }
 
@@ -81,39 +85,44 @@ export class PythonImports {
     if (this.#remembered.size >= MAX_REMEMBERED) this.#remembered.clear();
     this.#remembered.set(name, entry);
     return entry.imports.then((imports) => {
-      entry.validUntilMs = nowMs() + (imports.modules ? CHECK_INTERVAL_MS : SEARCH_RETRY_MS);
+      entry.validUntilMs = nowMs() + (imports.found ? CHECK_INTERVAL_MS : SEARCH_RETRY_MS);
       return imports;
     });
   }
 
   async #refresh(name: string, known: Promise<Imports> | undefined): Promise<Imports> {
     const earlier = await known;
-    const present = earlier?.modules && (await stampEach(earlier.stamps));
+    const present = earlier?.found && (await stampEach(earlier.stamps));
     if (present && [...earlier.stamps].every(([path, stamp]) => present.get(path) === stamp)) return earlier;
     const start: PythonStart = JSON.parse(name);
-    const folder = resolve(this.#workdir, start.folder);
-    const script = start.script === undefined ? null : resolve(this.#workdir, start.script);
-    const pythonPath = splitPythonPath(start.pythonPath ?? this.#env.PYTHONPATH, folder);
-    const found = await this.#search(start.python, { script, modules: start.modules ?? [], folder, pythonPath });
-    const paths = found ? [script ?? [], found.modules, found.absent].flat() : [];
-    return {
-      modules: found?.modules,
-      stamps: await stampEach(new Map(paths.map((path) => [path, present?.get(path)]))),
-    };
+    const workdir = this.#workdir;
+    const folder = resolve(workdir, start.folder);
+    const script = start.script === undefined ? null : resolve(workdir, start.script);
+    const pythonPath =
+      start.pythonPath?.map((entry) => resolve(workdir, entry)) ?? splitPythonPath(this.#env.PYTHONPATH, folder);
+    const found = await this.#search(start.python, {
+      script,
+      modules: start.modules ?? [],
+      folder,
+      workdir,
+      pythonPath,
+    });
+    const paths = found ? [script ?? [], found.modules ?? [], found.absent].flat() : [];
+    return { found, stamps: await stampEach(new Map(paths.map((path) => [path, present?.get(path)]))) };
   }
 
   /** The command's own interpreter knows its editable installs, but it may be Python 2, or exist only on the workers. */
-  async #search(named: string | undefined, search: ScriptSearch): Promise<FoundScriptImports | null> {
+  async #search(named: string | undefined, search: ScriptSearch): Promise<FoundScriptImports | undefined> {
     const pythons = [named, 'python3'].flatMap(
-      (name) => (name && findProgram(name, this.#env.PATH, search.folder)) || [],
+      (name) => (name && findProgram(name, this.#env.PATH, this.#workdir)) || [],
     );
     for (const python of new Set(pythons)) {
       const { searches, answers } = getOrInsert(this.#batches, python, () => this.#beginBatch(python));
       const index = searches.push(search) - 1;
       const answer = (await answers)[index];
-      if (answer !== undefined) return answer;
+      if (answer) return answer;
     }
-    return null;
+    return undefined;
   }
 
   #beginBatch(python: string): Batch {

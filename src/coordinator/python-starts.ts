@@ -1,64 +1,101 @@
 /** This module finds where a command starts Python. The imports of each such start are a prerequisite of its task. */
-import { isAbsolute } from 'node:path';
+import { existsSync } from 'node:fs';
+import { delimiter, isAbsolute, resolve } from 'node:path';
 import { joinPath, type Mention } from '../model/mentions.ts';
 import type { Prerequisite } from '../model/prerequisites.ts';
 import type { Programs } from './programs.ts';
 
-/** This is how a command starts Python. Its JSON is the name of the prerequisite. Its paths start from the run's working folder. */
+/**
+ * This is how a command starts Python. Its JSON is the name of the prerequisite. Its paths start from the run's working
+ * folder, so that tasks which run the same code from folders of their own share one search.
+ */
 export interface PythonStart {
   /** This is the interpreter, if the command or the script names it. */
   python?: string;
   script?: string;
   /** `python -m` or `python -c` imports these. */
   modules?: string[];
+  /** This is the folder where Python starts if the script or module lies in it, and is otherwise empty. */
   folder: string;
-  /** The command gives `PYTHONPATH` this value. */
-  pythonPath?: string;
+  /** The command puts these folders in `PYTHONPATH`. */
+  pythonPath?: string[];
 }
 
-interface MentionContext {
-  /** The command begins in this folder. */
-  folder: string;
-  /** The command writes these paths, so they are no prerequisites of it. */
-  writes: string[];
-  /** Every task's command has these mentions. */
-  isShared: boolean;
-}
+/** A shell script may run another, but one that runs itself must not be followed for ever. */
+const MAX_WRAPPER_DEPTH = 3;
 
-/** A Python file that every task names may be for a launcher such as torchrun. One that differs by task is its data. */
-function mayStartPython({ role, text, python }: Mention, isShared: boolean): boolean {
-  if (role === 'argument') return isShared && text.endsWith('.py');
+/** A Python file whose name has no placeholder may be for a launcher such as torchrun. Any other is the task's data. */
+function mayStartPython({ role, text, python, isFixed = false }: Mention): boolean {
+  if (role === 'argument') return isFixed && text.endsWith('.py');
   return role === 'command' || (python !== undefined && (role === 'script' || role === 'modules'));
 }
 
-function findStart(mention: Mention, programs: Programs, taskFolder: string): PythonStart | undefined {
-  const { role, text, cdPath, pythonPath } = mention;
-  const folder = cdPath.reduce(joinPath, taskFolder);
-  if (role === 'modules') return { python: mention.python, modules: text.split(' '), folder, pythonPath };
-  const isOnPath = role === 'command' && !text.includes('/');
-  const script = isOnPath ? programs.find(text).path : joinPath(folder, text);
-  if (script === undefined) return undefined;
-  const program = isOnPath ? text : isAbsolute(script) ? script : `./${script}`;
-  const { python } = role === 'command' ? programs.find(program) : mention;
-  if (python === undefined && !script.endsWith('.py')) return undefined;
-  // Tasks that run one script from folders of their own then share one search.
-  const needsFolder = script.startsWith(`${folder}/`) || pythonPath !== undefined;
-  return { python, script, folder: needsFolder ? folder : '', pythonPath };
+/** Gives a program's name as it would be typed in the run's working folder. */
+function rebaseProgram(folder: string, name: string): string {
+  if (!name.includes('/') || isAbsolute(name)) return name;
+  return isAbsolute(folder) ? joinPath(folder, name) : `./${joinPath(folder, name)}`;
 }
 
-export function listImports(
-  mentions: Mention[],
-  programs: Programs,
-  { folder, writes, isShared }: MentionContext,
-): Prerequisite[] {
-  const imports: Prerequisite[] = [];
-  for (const mention of mentions) {
-    const start = mayStartPython(mention, isShared) ? findStart(mention, programs, folder) : undefined;
-    if (!start || writes.includes(start.script ?? '')) continue;
-    const except = writes.filter((name) => name.endsWith('.py'));
-    const name = JSON.stringify(start);
-    if (!imports.some((other) => other.name === name))
-      imports.push({ role: 'imports', name, except: except.length > 0 ? except : undefined });
+/** In each method, `taskFolder` is where the command begins. */
+export class PythonStarts {
+  readonly #programs: Programs;
+  readonly #workdir: string;
+
+  constructor(programs: Programs, workdir: string) {
+    this.#programs = programs;
+    this.#workdir = workdir;
   }
-  return imports;
+
+  /** Adds to a command's mentions those by which its shell scripts start Python, or write Python files. */
+  addWrapped(mentions: Mention[], taskFolder: string, depth = MAX_WRAPPER_DEPTH): Mention[] {
+    const wrapped: Mention[] = [];
+    for (const { role, text, cdPath, python, pythonPath } of mentions) {
+      const isScript = role === 'script' ? python === undefined : role === 'command' && text.includes('/');
+      if (!isScript || depth === 0) continue;
+      const inner = this.#programs
+        .readShellScript(joinPath(cdPath.reduce(joinPath, taskFolder), text))
+        .map((found) => ({ pythonPath, ...found, cdPath: [...cdPath, ...found.cdPath], isFixed: true }));
+      for (const found of this.addWrapped(inner, taskFolder, depth - 1))
+        if (found.text.endsWith('.py') || this.#findStart(found, taskFolder)) wrapped.push(found);
+    }
+    return wrapped.length > 0 ? [...mentions, ...wrapped] : mentions;
+  }
+
+  /** A Python file that the command `writes`, or has as an argument and so may write, is no part of any imports. */
+  listImports(mentions: Mention[], taskFolder: string, writes: string[]): Prerequisite[] {
+    const names = new Set<string>();
+    for (const mention of mentions) {
+      const start = this.#findStart(mention, taskFolder);
+      if (start && !writes.includes(start.script ?? '')) names.add(JSON.stringify(start));
+    }
+    if (names.size === 0) return [];
+    const named = mentions
+      .filter(({ role }) => role === 'argument')
+      .map(({ text, cdPath }) => joinPath(cdPath.reduce(joinPath, taskFolder), text));
+    const except = [...writes, ...named].filter((name) => name.endsWith('.py'));
+    return [...names].map((name) => ({ role: 'imports', name, except: except.length > 0 ? except : undefined }));
+  }
+
+  #findStart(mention: Mention, taskFolder: string): PythonStart | undefined {
+    if (!mayStartPython(mention)) return undefined;
+    const { role, text, cdPath } = mention;
+    const folder = cdPath.reduce(joinPath, taskFolder);
+    const program = role === 'command' ? this.#programs.find(rebaseProgram(folder, text)) : undefined;
+    const python = program ? program.python : mention.python && rebaseProgram(folder, mention.python);
+    if (python === undefined && !text.endsWith('.py')) return undefined;
+    const pythonPath = mention.pythonPath?.split(delimiter).map((entry) => joinPath(folder, entry));
+    if (role === 'modules') {
+      const modules = text.split(' ');
+      const isInFolder = folder !== '' && modules.some((name) => this.#holdsModule(folder, name));
+      return { python, modules, folder: isInFolder ? folder : '', pythonPath };
+    }
+    const script = program && !text.includes('/') ? program.path : joinPath(folder, text);
+    if (script === undefined) return undefined;
+    return { python, script, folder: script.startsWith(`${folder}/`) ? folder : '', pythonPath };
+  }
+
+  #holdsModule(folder: string, name: string): boolean {
+    const path = resolve(this.#workdir, folder, name.split('.')[0] ?? '');
+    return existsSync(path) || existsSync(`${path}.py`);
+  }
 }

@@ -16,12 +16,14 @@ export interface Mention {
   python?: string;
   /** The command gives `PYTHONPATH` this value. */
   pythonPath?: string;
+  /** The text has no placeholder, so every task has the same. */
+  isFixed?: boolean;
 }
 
 /** The first argument of these that is no option is a script. */
 const INTERPRETER =
   /^(?:(?:python|pypy|perl|ruby|php|lua|tclsh)[\d.]*|(?:ba|da|z|k|c|tc)?sh|Rscript|julia|node|octave|source|\.)$/;
-const SHELL = /^(?:ba|da|z|k)?sh$/;
+export const SHELL = /^(?:ba|da|z|k)?sh$/;
 export const PYTHON = /^(?:python|pypy)[\d.]*$/;
 /** The first argument of these that is no option, number or assignment is a command. */
 const WRAPPER = /^(?:exec|command|env|time|timeout|nice|ionice|nohup|stdbuf|srun|mpirun|mpiexec|taskset|xvfb-run)$/;
@@ -101,14 +103,28 @@ function findOptionValue(words: (string | undefined)[], program: RegExp, option:
   return option.test(words[end - 1] ?? '') ? words[end] : undefined;
 }
 
-/** Lists the modules that `python -m` or `python -c` imports. A name also stands for the modules that it lies in. */
-function listPythonModules(words: (string | undefined)[]): string[] {
+/** Python's options `-W` and `-X` have values, which would be taken for its script. */
+function dropPythonOptionValues(words: (string | undefined)[]): (string | undefined)[] {
+  const start = words.findIndex((word) => PYTHON.test(basename(word ?? '')));
+  if (start < 0) return words;
+  const kept = [...words];
+  for (let at = start + 1; kept[at]?.startsWith('-'); at++) if (/^-[WX]$/.test(kept[at] ?? '')) kept.splice(at + 1, 1);
+  return kept;
+}
+
+/** Finds what `python -m` or `python -c` runs. A module's name also stands for the modules that it lies in. */
+function findPythonModules(words: (string | undefined)[]): Pick<Mention, 'role' | 'text'>[] {
   const module = findOptionValue(words, PYTHON, /^-[a-zA-Z]?m$/);
-  if (module) return [`${module}.__main__`];
+  if (module) {
+    const path = module.replaceAll('.', '/');
+    const scripts = [`${path}.py`, `${path}/__main__.py`].map((text) => ({ role: 'script' as const, text }));
+    return [...scripts, { role: 'modules', text: `${module}.__main__` }];
+  }
   const code = findOptionValue(words, PYTHON, /^-[a-zA-Z]?c$/) ?? '';
-  return [...code.matchAll(IMPORT_STATEMENT)].flatMap(([, parent, names = '']) =>
+  const modules = [...code.matchAll(IMPORT_STATEMENT)].flatMap(([, parent, names = '']) =>
     names.split(',').map((name) => (parent ? `${parent}.` : '') + (/[^\s()]+/.exec(name)?.[0] ?? '')),
   );
+  return modules.length > 0 ? [{ role: 'modules', text: modules.join(' ') }] : [];
 }
 
 function expandCommand({ name, args }: Command, env: Variables): (string | undefined)[] {
@@ -120,6 +136,8 @@ export function findMentions(command: string, env: Variables): Mention[] {
   const mentions: Mention[] = [];
   let cdPath: string[] = [];
   let pythonPath: string | undefined;
+  /** This is the `bin/` of the Python environment that the command has activated, if it has. */
+  let activated = '';
   /** The command has given these variables their values, so it does not depend on those that it inherits. */
   const assigned = new Set<string>();
   const mention = (role: Mention['role'], word: Word | undefined): void => {
@@ -138,11 +156,13 @@ export function findMentions(command: string, env: Variables): Mention[] {
       for (const word of node.wordlist ?? []) mention('argument', word);
       assigned.add(node.name.value);
     }
-    const words = node.type === 'Command' ? expandCommand(node, env) : [];
-    const python = words.find((word) => PYTHON.test(basename(word ?? '')));
+    const words = node.type === 'Command' ? dropPythonOptionValues(expandCommand(node, env)) : [];
+    const named = words.find((word) => PYTHON.test(basename(word ?? '')));
+    const python = named && !named.includes('/') ? activated + named : named;
     for (const use of classifyWords(words)) mentions.push({ ...use, cdPath, python });
-    const modules = python && listPythonModules(words).join(' ');
-    if (modules) mentions.push({ role: 'modules', text: modules, cdPath, python });
+    for (const use of python ? findPythonModules(words) : [])
+      mentions.push({ ...use, cdPath, python: use.role === 'modules' ? python : undefined });
+    if (words[1]?.endsWith('/bin/activate')) activated = words[1].replace(/activate$/, '');
     pythonPath = words.find((word) => word?.startsWith('PYTHONPATH='))?.replace('PYTHONPATH=', '') ?? pythonPath;
     if (node.type === 'Assignment' && node.name === 'PYTHONPATH' && node.value.type === 'Word')
       pythonPath = expandWord(node.value, { PYTHONPATH: '', ...env });

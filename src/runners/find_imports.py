@@ -23,16 +23,25 @@ from typing import Any, Dict, Iterator, List, Optional, Set
 from drover_modules import find_path_entry, holds_installed_packages
 
 IMPORTS_BY_NAME = ("import_module", "__import__")
+PATH_EDITS = ("sys.path.insert", "sys.path.append")
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def parse(source: bytes) -> List[ast.AST]:
-    """Every node, in the order of the file. The workers' Python may know syntax that this one does not."""
+    """The nodes that bear on imports, in the file's order. The workers' Python may know syntax that this does not."""
     try:
         module = ast.parse(source)
     except (SyntaxError, ValueError):
-        return [node for tree in parse_statements(source) for node in ast.walk(tree)]
-    return sorted(ast.walk(module), key=lambda node: (getattr(node, "lineno", 0), getattr(node, "col_offset", 0)))
+        return [node for tree in parse_statements(source) for node in ast.walk(tree) if bears_on_imports(node)]
+    nodes = filter(bears_on_imports, ast.walk(module))
+    return sorted(nodes, key=lambda node: (getattr(node, "lineno", 0), getattr(node, "col_offset", 0)))
+
+
+def bears_on_imports(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return isinstance(node, (ast.Import, ast.ImportFrom, ast.Assign))
+    called = dotted_name(node.func)
+    return called in PATH_EDITS or called.rpartition(".")[2] in IMPORTS_BY_NAME
 
 
 def parse_statements(source: bytes) -> Iterator[ast.AST]:
@@ -106,9 +115,12 @@ class Search:
             package = self.locate(parent) if parent else None
             folders = list(package.submodule_search_locations or []) if package else [] if parent else self.path
             spec = None if name in sys.builtin_module_names else PathFinder.find_spec(part, folders)
-            # An editable install may be found only by a finder of its own.
-            self.specs[name] = spec or (None if parent else importlib.util.find_spec(name))
+            self.specs[name] = spec or (None if parent else self.locate_elsewhere(name))
         return self.specs[name]
+
+    def locate_elsewhere(self, name: str) -> Optional[ModuleSpec]:
+        """An editable install may be found only by a finder of its own."""
+        return importlib.util.find_spec(name)
 
     def is_own(self, name: str) -> bool:
         top = name.split(".")[0]
@@ -186,11 +198,11 @@ class Search:
                         self.add_package(base, is_imported=True)
             elif isinstance(node, ast.Call) and node.args:
                 called, text = dotted_name(node.func), read_string_literal(node.args[0])
-                if called in ("sys.path.insert", "sys.path.append"):
+                if called in PATH_EDITS:
                     self.add_to_path(node, PathNames(file, nodes))
-                elif called.rpartition(".")[2] in IMPORTS_BY_NAME and text is not None:
+                elif text is not None:
                     self.add_import(absolute_name(text, package))
-                elif called.rpartition(".")[2] in IMPORTS_BY_NAME:
+                else:
                     self.add_computed(node, package, file)
 
     def finish(self) -> None:

@@ -5,27 +5,42 @@ It reads a list of searches as JSON on stdin and prints the answers that src/cod
 
 import json
 import os
+import pathlib
 import sys
-from typing import Any, Dict, Optional
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any, Dict, List, Optional
 
 from find_imports import Search
 
+PROJECT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 
-def find(request: Dict[str, Any]) -> Optional[Dict[str, Any]]:
-    script, folder = request["script"], request["folder"]
+
+class ScriptSearch(Search):
+    def __init__(self, first: pathlib.Path, python_path: List[str], workdir: str) -> None:
+        super().__init__([str(first)], python_path, [])
+        marked = (at for at in (first, *first.parents) if any(os.path.exists(at / name) for name in PROJECT_MARKERS))
+        roots = [str(next(marked, first)), workdir]
+        self.project_folders = [folder for root in roots for folder in (root, os.path.join(root, "src"))]
+
+    def locate_elsewhere(self, name: str) -> Optional[ModuleSpec]:
+        """The tasks may run in an environment that this Python lacks, in which the user's project is installed."""
+        return super().locate_elsewhere(name) or PathFinder.find_spec(name, self.project_folders)
+
+
+def find(request: Dict[str, Any]) -> Dict[str, Any]:
+    script, names, folder = request["script"], request["modules"], request["folder"]
     # Python looks first beside a script, and for `-m` or `-c` in the working folder.
-    search = Search([os.path.dirname(os.path.realpath(script)) if script else folder], request["pythonPath"], [])
-    try:
-        os.chdir(folder)
-        if script:
-            search.add_file("__main__", script, is_imported=True)
-        for name in request["modules"]:
-            search.add_import(name)
-        search.finish()
-    except OSError:
-        return None
+    first = pathlib.Path(os.path.realpath(script)).parent if script else pathlib.Path(folder)
+    search = ScriptSearch(first, request["pythonPath"], request["workdir"])
+    os.chdir(folder if os.path.isdir(folder) else "/")
+    if script and os.path.isfile(script) and os.access(script, os.R_OK):
+        search.add_file("__main__", script, is_imported=True)
+    for name in names:
+        search.add_import(name)
+    search.finish()
     imported = [module for name, module in search.modules.items() if module["isImported"] and name != "__main__"]
-    return {"modules": sorted({module["file"] for module in imported}), "absent": sorted(search.absent)}
+    modules = sorted({module["file"] for module in imported}) if search.modules else None
+    return {"modules": modules, "absent": sorted(search.absent)}
 
 
 if __name__ == "__main__":

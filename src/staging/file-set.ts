@@ -6,7 +6,14 @@ import { LRUCache } from 'lru-cache';
 import { bytesFromText, printable } from '../model/bytes.ts';
 import { DroverError, errorMessage, inputError } from '../model/errors.ts';
 import { spell } from '../model/option-names.ts';
-import { CHUNK_BYTES, type FileEntry, isInsideFolder, normalizePath, type SentEntry } from '../model/staging.ts';
+import {
+  CHUNK_BYTES,
+  type FileEntry,
+  isInsideFolder,
+  isPythonCache,
+  normalizePath,
+  type SentEntry,
+} from '../model/staging.ts';
 import { fileVersion, hashFile, listTree } from '../system/file-tree.ts';
 import type { TransferLog } from './transfer-log.ts';
 
@@ -80,9 +87,22 @@ export async function listFiles(paths: string[], folder: string, others: SourceF
   return files;
 }
 
-/** What a run has returned into a folder that it sends is no input of its own. */
-export function withoutReturned(files: SourceFile[], transferLog: TransferLog): SourceFile[] {
-  return files.filter(({ source }) => transferLog.findReturningTask(source) === undefined);
+export function withoutPythonCache(files: SourceFile[]): SourceFile[] {
+  return files.filter(({ path }) => !isPythonCache(path));
+}
+
+/**
+ * Gives those of the files that a run's `hash` was made of, or undefined if they have changed. What the run has returned
+ * into a folder that it sends is no input of its own. A hash of format 1 covers Python's cache too.
+ */
+export function findHashedFiles(
+  files: SourceFile[],
+  hash: string | undefined,
+  transferLog: TransferLog,
+): SourceFile[] | undefined {
+  const unreturned = files.filter(({ source }) => transferLog.findReturningTask(source) === undefined);
+  const choices = [withoutPythonCache(unreturned), withoutPythonCache(files), unreturned, files];
+  return choices.find((choice) => hashManifest(choice) === hash);
 }
 
 export function hashManifest(entries: FileEntry[]): string {

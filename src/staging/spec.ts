@@ -9,7 +9,7 @@ import { spell } from '../model/option-names.ts';
 import type { ExecutionSpec, RunSpec } from '../model/run.ts';
 import { hasPlaceholder, type StagingSpec } from '../model/staging.ts';
 import { expandHome } from '../options/values.ts';
-import { hashManifest, listFiles, withoutReturned } from './file-set.ts';
+import { findHashedFiles, hashManifest, listFiles, withoutPythonCache } from './file-set.ts';
 import type { TransferLog } from './transfer-log.ts';
 
 /** Checks the request, and hashes every file that all tasks get. Paths are relative to `folder`. */
@@ -35,7 +35,7 @@ export async function prepareStaging(
   }
   if (files.length + returns.length === 0) return null;
   const common = files.filter((file) => !hasPlaceholder(file));
-  const hash = hashManifest(await listFiles(common, folder));
+  const hash = hashManifest(withoutPythonCache(await listFiles(common, folder)));
   return { files, returns, returnTo: returnTo ?? workdir, hash };
 }
 
@@ -65,8 +65,8 @@ export async function describeFileChange(
   if (serializeOptions(old.staging) !== serializeOptions(staging)) return spell`--file, --return or --return-to`;
   if (!staging || old.staging?.hash === staging.hash) return undefined;
   const common = staging.files.filter((file) => !hasPlaceholder(file));
-  const hash = hashManifest(withoutReturned(await listFiles(common, folder), transferLog));
-  if (hash !== old.staging?.hash) return `version of a sent file (${printable(common.join(', '), 200)})`;
-  staging.hash = hash;
+  if (!old.staging || !findHashedFiles(await listFiles(common, folder), old.staging.hash, transferLog))
+    return `version of a sent file (${printable(common.join(', '), 200)})`;
+  staging.hash = old.staging.hash;
   return undefined;
 }

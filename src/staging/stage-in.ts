@@ -10,7 +10,7 @@ import { CHECKPOINT_NAME, type FileSet, fillPaths, hasPlaceholder } from '../mod
 import type { TemplateValues } from '../model/template.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { hashManifest, listFiles, listSource, readChunk, type SourceFile, withoutReturned } from './file-set.ts';
+import { findHashedFiles, listFiles, listSource, readChunk, type SourceFile } from './file-set.ts';
 import { TransferLog } from './transfer-log.ts';
 
 /** The id of this attempt is the one that its run's store knows. */
@@ -71,11 +71,9 @@ export class StageIn {
   async #listCommon(): Promise<SourceFile[]> {
     const { staging, folder } = this.#options.spec;
     const files = await listFiles(staging?.files.filter((file) => !hasPlaceholder(file)) ?? [], folder);
-    const own = withoutReturned(files, this.#transferLog);
-    if (hashManifest(own) === staging?.hash) return own;
-    if (hashManifest(files) !== staging?.hash)
-      throw inputError(spell`a file given with --file has changed since the run began`);
-    return files;
+    const hashed = findHashedFiles(files, staging?.hash, this.#transferLog);
+    if (!hashed) throw inputError(spell`a file given with --file has changed since the run began`);
+    return hashed;
   }
 
   async #listOwn(attempt: StagedAttempt): Promise<SourceFile[]> {

@@ -6,6 +6,7 @@ import * as crypto from 'node:crypto';
 import { constants, type PathLike, readFileSync, readSync, type Stats, statfsSync, statSync } from 'node:fs';
 import { open, readFile, stat } from 'node:fs/promises';
 import { bytesFromText } from '../model/bytes.ts';
+import { isPythonCache } from '../model/staging.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from './clock.ts';
 import { listTree, type TreeEntry } from './file-tree.ts';
@@ -83,7 +84,9 @@ function hashContent(path: string, size: number): MaybePromise<string> {
 
 async function stampFolder(path: string, except: string[] = []): Promise<string> {
   const isIncluded = (entry: TreeEntry): boolean =>
-    entry.stats.isFile() && !except.some((other) => `${entry.path}/`.startsWith(`${other}/`));
+    entry.stats.isFile() &&
+    !isPythonCache(entry.path) &&
+    !except.some((other) => `${entry.path}/`.startsWith(`${other}/`));
   const files = (await listTree(path, '', 'follow', Infinity, { skipsBroken: true })).filter(isIncluded);
   return `${FOLDER} 0 0 ${shortHash(files.map((file) => `${file.path} ${file.stats.size} ${file.stats.mtimeMs}`).join())}`;
 }
@@ -113,7 +116,7 @@ export function stampPath(path: string, options: StampOptions): MaybePromise<str
   });
 }
 
-/** The time is by the clock of the file's server. It is 0 for a stamp of anything but a file. */
+/** The time is by the clock of the file's server. It is 0 for a stamp of anything but files. */
 export function parseModifiedAtMs(stamp: string): number {
   return Number(stamp.split(' ')[1] ?? 0);
 }
@@ -129,9 +132,10 @@ export function stampText(text: string, salt: string): string {
 
 /** Makes one stamp of those of several files. It ends with the name of the file that was changed last. */
 export function stampFiles(files: [name: string, stamp: string][]): string {
+  const modifiedAtMs = files.reduce((latest, [, stamp]) => Math.max(latest, parseModifiedAtMs(stamp)), 0);
   const parseChangedAtMs = (stamp: string): number => Number(stamp.split(' ')[2] ?? 0);
   const [[newest] = ['']] = files.toSorted(([, a], [, b]) => parseChangedAtMs(b) - parseChangedAtMs(a));
-  return `files 0 0 ${shortHash(files.map(([name, stamp]) => `${name} ${stampIdentity(stamp)}`).join())} ${newest}`;
+  return `files ${modifiedAtMs} 0 ${shortHash(files.map(([name, stamp]) => `${name} ${stampIdentity(stamp)}`).join())} ${newest}`;
 }
 
 export function parseNewestFile(stamp: string): string {

@@ -22,11 +22,15 @@ test.for([
   ['PYTHONPATH=$PYTHONPATH:src python3 fit.py', 'src'],
   ['export PYTHONPATH=src; python3 fit.py', 'src'],
   ['env PYTHONPATH=src python3 -m fit', 'src'],
-  ['launch fit.py', '.'],
+  ['cd bin && launch ../fit.py', '.'],
+  ['python3 -W ignore -m fit', '.'],
+  ['./wrap', '.'],
 ])('%s is out of date when a module in %s is edited', async ([command, folder], { box }) => {
   const run = (options = '') => box.sh(`drover run --name a -k ${options} "$COMMAND" ::: 1 2`);
   box.env.COMMAND = command;
   box.write('bin/launch', '#!/bin/sh\nexec python3 "$@"\n', 0o755);
+  box.write('wrap', '#!/bin/bash\nset -e\nsh inner.sh "$@"\n', 0o755);
+  box.write('inner.sh', 'exec python3 fit.py "$@"\n');
   writeStudy(box, folder);
   expect((await run()).stdout).toBe('old 1\nold 2\n');
   box.write(`${folder}/plot.py`, 'import model\n');
@@ -39,6 +43,47 @@ test.for([
   });
   expect((await run('--update')).stdout).toBe('newer 1\nnewer 2\n');
   expect((await run()).stderr).toContain('0 to run, 2 up to date');
+});
+
+test.for([
+  ['src', "--setup 'export PYTHONPATH=$PWD/src' python3 fit.py ::: 1"],
+  ['far', "'PYTHONPATH={} python3 fit.py 1' ::: far"],
+  ['far', "'. venv/bin/activate && python fit.py' ::: 1"],
+])('a module in %s is watched with %s', async ([folder, rest], { box }) => {
+  writeStudy(box, folder);
+  if (rest.includes('venv'))
+    await box.out('python3 -m venv --without-pip venv; echo $PWD/far > $(echo venv/lib/*/site-packages)/far.pth');
+  expect(await box.out(`drover run --name a ${rest}`)).toBe('old 1\n');
+  box.write(`${folder}/constants.py`, 'answer = "newer"\n');
+  expect(await box.out(`drover run --name a --update ${rest}`)).toBe('newer 1\n');
+});
+
+test('tasks that run one package from folders of their own share one search', async ({ box }) => {
+  writeStudy(box);
+  box.write(
+    'bin/python',
+    `#!/bin/sh\ncase $2 in */find_*) echo >> ${box.path('searches')};; esac; exec python3 "$@"\n`,
+    0o755,
+  );
+  const line = "drover run --name a -j1 -k 'cd {} && PYTHONPATH=.. python -m fit {}' ::: a b c";
+  expect(await box.out(`mkdir a b c; ${line}`)).toBe('old a\nold b\nold c\n');
+  expect(box.read('searches')).toBe('\n');
+  box.write('constants.py', 'answer = "newer"\n');
+  expect((await box.sh(line)).stderr).toContain('3 finished tasks');
+});
+
+test('an output that is older than an imported module does not pass for a new one', async ({ box }) => {
+  writeStudy(box);
+  const line = "drover run --name a --update --out o '[ -e o ] || python3 -m fit {} > o' ::: 1";
+  await box.out(`${line}; touch -d '1 hour ago' o fit.py; echo >> model.py`);
+  expect(await box.sh(line)).toMatchObject({ status: 1, stderr: expect.stringContaining('older than model.py') });
+});
+
+test("Python's cache is no change to a folder that is sent or declared", async ({ box }) => {
+  writeStudy(box, 'src');
+  const line = "drover run --name a --file src --file fit.py --in src 'PYTHONPATH=src python3 fit.py' ::: 1";
+  await box.out(`${line}; python3 -m compileall src`);
+  expect((await box.sh(line)).stderr).toContain('0 to run, 1 up to date');
 });
 
 test('only the tasks whose own scripts import an edited module run again', async ({ box }) => {
@@ -75,6 +120,10 @@ test('a module that the command writes, and the imports of Python files that are
   const writing = `drover run --name a -j1 -k 'echo answer={} > constants.py; python3 -B fit.py {}' ::: 1 22`;
   expect(await box.out(writing)).toBe('1 1\n22 22\n');
   expect((await box.sh(writing)).stderr).toContain('0 to run, 2 up to date');
+  box.write('job/run.py', 'import params\n');
+  const copying = "drover run --name c 'cd {} && cp ../constants.py params.py && python3 run.py' ::: job";
+  await box.out(copying);
+  expect((await box.sh(copying)).stderr).toContain('0 to run, 1 up to date');
   await box.out('drover run --name b wc ::: fit.py; echo >> model.py');
   expect((await box.sh('drover run --name b wc ::: fit.py')).stderr).toContain('0 to run, 1 up to date');
 });

@@ -48,9 +48,10 @@ test.for([
   ['cat {}.extra', 'f.extra'],
   ['grep --file=patterns {}', 'patterns'],
   ['sh -c "cat {}"', 'f'],
+  ['python3 -u -m study.fit {}', 'study/fit.py'],
 ])('%s depends on %s', async ([command, file], { box }) => {
   box.env.COMMAND = command;
-  for (const name of ['f', 'f.extra', 'patterns']) box.write(name, '#x\n');
+  for (const name of ['f', 'f.extra', 'patterns', 'study/fit.py']) box.write(name, '#x\n');
   await box.out('drover run --name a "$COMMAND" ::: f');
   box.write(file, 'xy\n');
   expect(await box.sh('drover run --name a "$COMMAND" ::: f')).toMatchObject(refusal(`${file} changed`));
