@@ -76,7 +76,10 @@ test('an output that is older than an imported module does not pass for a new on
   writeStudy(box);
   const line = "drover run --name a --update --out o '[ -e o ] || python3 -m fit {} > o' ::: 1";
   await box.out(`${line}; touch -d '1 hour ago' o fit.py; echo >> model.py`);
-  expect(await box.sh(line)).toMatchObject({ status: 1, stderr: expect.stringContaining('older than model.py') });
+  expect(await box.sh(line)).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching(/older than .* module that the command imports/),
+  });
 });
 
 test("Python's cache is no change to a folder that is sent or declared", async ({ box }) => {
