@@ -1,7 +1,7 @@
 /** A slot's judge decides whether the machine is to blame for a failure, and what the worker then does about it. */
 
 import { hostname } from 'node:os';
-import { succeeded } from '../model/attempt.ts';
+import { type Outcome, succeeded } from '../model/attempt.ts';
 import type { EndedEvent } from '../wire/messages.ts';
 import type { AttemptFiles } from './files/attempt-files.ts';
 import { buildLostFilesFault, emptyFolder, listLeftFiles } from './files/left-files.ts';
@@ -27,9 +27,10 @@ export interface Evidence {
 
 async function findLostFiles(
   { lacksWorkdir, spec }: RunContext,
+  outcome: Outcome,
   { files, workdir }: Evidence,
 ): Promise<faults.MachineFault | undefined> {
-  if (!lacksWorkdir) return files?.findLostFiles();
+  if (!lacksWorkdir) return files?.findLostFiles(outcome);
   const left = await listLeftFiles(workdir, () => false);
   if (left.length === 0) return undefined;
   const remedy = `--return to bring files back, or with a --workdir that the host has, since it lacks ${spec.workdir}`;
@@ -59,7 +60,7 @@ export class FaultJudge {
     const { outcome } = ended;
     const { lacksWorkdir, spec } = context;
     const { workdir, readStderr } = evidence;
-    let fault = succeeded(outcome) && !spec.discardsFiles ? await findLostFiles(context, evidence) : undefined;
+    let fault = succeeded(outcome) && !spec.discardsFiles ? await findLostFiles(context, outcome, evidence) : undefined;
     if (lacksWorkdir) await emptyFolder(workdir);
     if (faults.needsDiagnosis(outcome, readStderr)) {
       const folder = spec.staging ? workdir : undefined;

@@ -202,6 +202,21 @@ test('a task that also prints may leave files only with --discard-files', async 
   expect(await box.out("drover run --file {} 'echo b >> {}; ln -s {} link; cat link' ::: data/a.txt")).toBe('a\nb\n');
 });
 
+test('a task whose only work is to edit a sent file in place stops the run until that file is returned', async ({
+  box,
+}) => {
+  box.write('a.txt', 'old\n');
+  box.write('edit.py', 'def edit(path):\n    with open(path, "a") as file:\n        file.write("more")\n');
+  const lost = { status: 3, stderr: expect.stringMatching(/wrote a\.txt in its scratch folder.*\n.*--return/) };
+  const run = (options) => box.sh(`drover run --name r --file {} ${options} 'sed -i s/old/new/ {}' ::: a.txt`);
+  expect(await run('')).toMatchObject(lost);
+  expect(await run("--return '*.csv'")).toMatchObject(lost);
+  expect(await box.sh('drover run --file {} --function edit.py:edit ::: a.txt')).toMatchObject(lost);
+  expect(await box.sh("drover run --file {} 'grep -q old {}' ::: a.txt")).toMatchObject({ status: 0 });
+  expect(await run('--return {} --return-to edited')).toMatchObject({ status: 0 });
+  expect(await box.out('cat a.txt edited/a.txt')).toBe('old\nnew\n');
+});
+
 test('a glob that matches none of the files that a task has made stops the run', async ({ box }) => {
   const run = (glob) => box.sh(`drover run --name r --return '${glob}' 'mkdir -p out; touch out/{}.csv a b c' ::: x`);
   expect(await run('results/*.csv')).toMatchObject({

@@ -20,6 +20,7 @@ import {
   type SentEntry,
 } from '../../model/staging.ts';
 import { formatCount } from '../../model/units.ts';
+import { encodeValue } from '../../model/value.ts';
 import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode, unlessFailing } from '../../system/files.ts';
 import type { FileRequests } from '../../wire/file-requests.ts';
@@ -33,6 +34,8 @@ import { buildLostFilesFault, emptyFolder, listLeftFiles } from './left-files.ts
 class MissingReturnError extends DroverError {}
 
 const CONCURRENT_FILES = 16;
+/** These are the results of a command, and of a function that returns no value. */
+const EMPTY_RESULTS = [null, 'null', encodeValue(undefined)];
 /** No name or content of a task's files can cause these errors. */
 const MACHINE_ERROR_CODES = new Set(['ENOSPC', 'EDQUOT', 'EROFS', 'EIO', 'ESTALE', 'EMFILE', 'ENFILE', 'ENOMEM']);
 
@@ -96,13 +99,21 @@ export class AttemptFiles {
     }
   }
 
-  /** It is a fault if a task has made files, and would succeed with nothing returned. */
-  async findLostFiles(): Promise<MachineFault | undefined> {
+  /**
+   * It is a fault if a task has made files, and would succeed with nothing returned. A change to a sent file counts only
+   * if the task has no other result, since many tasks adapt their copy of an input before they use it.
+   */
+  async findLostFiles({ stdoutBytes, result }: Outcome): Promise<MachineFault | undefined> {
     const folder = this.#folder;
     const patterns = this.#listReturnPatterns();
     // A path that is named exactly is returned, or else its task fails.
     if (folder === undefined || patterns.some(({ isExact }) => isExact)) return undefined;
-    const left = await listLeftFiles(folder, (path) => this.#stagedVersions.has(path));
+    const hasResult = stdoutBytes > 0 || !EMPTY_RESULTS.includes(result);
+    const left = await listLeftFiles(folder, async (source) => {
+      if (!this.#stagedVersions.has(source)) return false;
+      const stats = hasResult ? undefined : await stat(bytesFromText(source)).catch(() => undefined);
+      return !stats || this.#isAsStaged({ source, stats });
+    });
     if (left.length === 0 || left.some((path) => patterns.some(({ matches }) => matches(path)))) return undefined;
     if (patterns.length === 0)
       return buildLostFilesFault(left, 'in its scratch folder', '--return to bring files back');
@@ -155,7 +166,7 @@ export class AttemptFiles {
     return returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
   }
 
-  #isAsStaged({ source, stats }: TreeEntry): boolean {
+  #isAsStaged({ source, stats }: Pick<TreeEntry, 'source' | 'stats'>): boolean {
     return this.#stagedVersions.get(source) === fileVersion(stats);
   }
 

@@ -5,15 +5,19 @@ import { bytesFromText, printable, textFromBytes } from '../../model/bytes.ts';
 import { isPythonCache } from '../../model/staging.ts';
 import { plural } from '../../model/units.ts';
 import { removeTree } from '../../system/files.ts';
+import type { MaybePromise } from '../../system/maybe-promise.ts';
 import type { MachineFault } from '../machine-faults.ts';
 
 const SHOWN_FILES = 3;
 
 /**
- * Lists the files that a task has added, by their paths from `folder`. Links, hidden files and Python's cache hold no
- * results, and so do not count. `wasSent` is given whole paths.
+ * Lists the files that may be a task's work, by their paths from `folder`. Links, hidden files and Python's cache hold no
+ * results, and so do not count. `isInput` is given whole paths.
  */
-export async function listLeftFiles(folder: string, wasSent: (path: string) => boolean): Promise<string[]> {
+export async function listLeftFiles(
+  folder: string,
+  isInput: (path: string) => MaybePromise<boolean>,
+): Promise<string[]> {
   const left: string[] = [];
   const visit = async (path: string): Promise<void> => {
     const options = { encoding: 'buffer', withFileTypes: true } as const;
@@ -22,7 +26,7 @@ export async function listLeftFiles(folder: string, wasSent: (path: string) => b
       const name = textFromBytes(entry.name);
       if (name.startsWith('.') || isPythonCache(name)) continue;
       if (entry.isDirectory()) await visit(join(path, name));
-      else if (entry.isFile() && !wasSent(join(folder, path, name))) left.push(join(path, name));
+      else if (entry.isFile() && !(await isInput(join(folder, path, name)))) left.push(join(path, name));
     }
   };
   await visit('');
