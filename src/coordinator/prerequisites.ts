@@ -16,6 +16,7 @@ import { type StampOptions, stampPath, stampText } from '../system/stamps.ts';
 import { Programs } from './programs.ts';
 import { describeImports, PythonImports } from './python-imports.ts';
 import { PythonStarts } from './python-starts.ts';
+import { ShellScripts } from './shell-scripts.ts';
 
 export interface TaskDescription {
   task: number;
@@ -88,6 +89,7 @@ export class Prerequisites {
   readonly #recentStamps = new Map<string, string>();
   readonly #imports: PythonImports;
   readonly #programs: Programs;
+  readonly #scripts: ShellScripts;
   readonly #starts: PythonStarts;
 
   constructor(spec: RunSpec, execution: ExecutionSpec, declarations: Declarations<Template>, salt: string) {
@@ -98,7 +100,8 @@ export class Prerequisites {
     this.#env = { ...process.env, ...execution.env };
     this.#salt = salt;
     this.#programs = new Programs(execution, this.#env);
-    this.#starts = new PythonStarts(this.#programs, execution.workdir);
+    this.#scripts = new ShellScripts(this.#programs, execution.workdir, this.#env);
+    this.#starts = new PythonStarts(this.#programs, this.#scripts, execution.workdir);
     this.#imports = new PythonImports(execution.workdir, this.#env);
     const runner = work.kind === 'function' && work.runner === 'other' ? (work.program ?? '') : '';
     const templates = this.#parseTemplate(
@@ -209,7 +212,8 @@ export class Prerequisites {
   }
 
   #parseCommand(command: string): Mention[] {
-    return command.length > MAX_PARSED_LENGTH ? [] : findMentions(command, this.#env);
+    if (command.length > MAX_PARSED_LENGTH) return [];
+    return findMentions(command, this.#env, { findSourcedPath: (file) => this.#scripts.findSourcedPath(file) });
   }
 
   /** A command is parsed once for all tasks, unless each input is shell text of its own. */
@@ -248,11 +252,19 @@ export class Prerequisites {
   #fillMentions(templates: MentionTemplate[], values: TemplateValues): Mention[] {
     const mentions: Mention[] = [];
     for (const template of templates) {
-      const { role, text, cdPath, python } = template;
+      const { role, text, cdPath, python, isShellScript } = template;
       const pythonPath = template.pythonPath && fillPaths(template.pythonPath, values)[0];
       const folders = cdPath.map((folder) => fillPaths(folder, values)[0] ?? '');
       for (const filled of fillPaths(text, values))
-        mentions.push({ role, text: filled, cdPath: folders, python, pythonPath, isFixed: template.isFixed });
+        mentions.push({
+          role,
+          text: filled,
+          cdPath: folders,
+          python,
+          isShellScript,
+          pythonPath,
+          isFixed: template.isFixed,
+        });
     }
     return mentions;
   }

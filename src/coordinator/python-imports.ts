@@ -2,6 +2,7 @@
  * The user's own modules that a command's Python imports are together one prerequisite, whose role is `imports`. They are
  * searched for again whenever one of them changes, so the stamp also covers which modules they are.
  */
+import { existsSync } from 'node:fs';
 import { relative, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import {
@@ -100,13 +101,16 @@ export class PythonImports {
     const script = start.script === undefined ? null : resolve(workdir, start.script);
     const pythonPath =
       start.pythonPath?.map((entry) => resolve(workdir, entry)) ?? splitPythonPath(this.#env.PYTHONPATH, folder);
-    const found = await this.#search(start.python, {
-      script,
-      modules: start.modules ?? [],
-      folder,
-      workdir,
-      pythonPath,
-    });
+    const isMissing = script !== null && !existsSync(script);
+    const found = isMissing
+      ? { modules: null, absent: [] }
+      : await this.#search(start.python, {
+          script,
+          modules: start.modules ?? [],
+          folder,
+          workdir,
+          pythonPath,
+        });
     const paths = found ? [script ?? [], found.modules ?? [], found.absent].flat() : [];
     return { found, stamps: await stampEach(new Map(paths.map((path) => [path, present?.get(path)]))) };
   }

@@ -1,9 +1,11 @@
 /** This module finds where a command starts Python. The imports of each such start are a prerequisite of its task. */
 import { existsSync } from 'node:fs';
-import { delimiter, isAbsolute, resolve } from 'node:path';
+import { delimiter, isAbsolute, relative, resolve } from 'node:path';
+import { fillComputedStart } from '../model/expansion.ts';
 import { joinPath, type Mention } from '../model/mentions.ts';
 import type { Prerequisite } from '../model/prerequisites.ts';
 import type { Programs } from './programs.ts';
+import type { ShellScripts } from './shell-scripts.ts';
 
 /**
  * This is how a command starts Python. Its JSON is the name of the prerequisite. Its paths start from the run's working
@@ -39,9 +41,11 @@ function rebaseProgram(folder: string, name: string): string {
 /** In each method, `taskFolder` is where the command begins. */
 export class PythonStarts {
   readonly #programs: Programs;
+  readonly #scripts: ShellScripts;
   readonly #workdir: string;
 
-  constructor(programs: Programs, workdir: string) {
+  constructor(programs: Programs, scripts: ShellScripts, workdir: string) {
+    this.#scripts = scripts;
     this.#programs = programs;
     this.#workdir = workdir;
   }
@@ -49,12 +53,13 @@ export class PythonStarts {
   /** Adds to a command's mentions those by which its shell scripts start Python, or write Python files. */
   addWrapped(mentions: Mention[], taskFolder: string, depth = MAX_WRAPPER_DEPTH): Mention[] {
     const wrapped: Mention[] = [];
-    for (const { role, text, cdPath, python, pythonPath } of mentions) {
-      const isScript = role === 'script' ? python === undefined : role === 'command' && text.includes('/');
-      if (!isScript || depth === 0) continue;
-      const inner = this.#programs
-        .readShellScript(joinPath(cdPath.reduce(joinPath, taskFolder), text))
-        .map((found) => ({ pythonPath, ...found, cdPath: [...cdPath, ...found.cdPath], isFixed: true }));
+    for (const mention of depth > 0 ? mentions : []) {
+      const inner = this.#scripts.read(mention, taskFolder).mentions.map((found) => ({
+        ...found,
+        cdPath: [...mention.cdPath, ...found.cdPath],
+        pythonPath: [found.pythonPath ?? [], mention.pythonPath ?? []].flat().join(delimiter) || undefined,
+        isFixed: true,
+      }));
       for (const found of this.addWrapped(inner, taskFolder, depth - 1))
         if (found.text.endsWith('.py') || this.#findStart(found, taskFolder)) wrapped.push(found);
     }
@@ -72,7 +77,9 @@ export class PythonStarts {
     const named = mentions
       .filter(({ role }) => role === 'argument')
       .map(({ text, cdPath }) => joinPath(cdPath.reduce(joinPath, taskFolder), text));
-    const except = [...writes, ...named].filter((name) => name.endsWith('.py'));
+    const except = [...writes, ...named]
+      .filter((name) => name.endsWith('.py'))
+      .map((name) => (isAbsolute(name) ? relative(this.#workdir, name) : name));
     return [...names].map((name) => ({ role: 'imports', name, except: except.length > 0 ? except : undefined }));
   }
 
@@ -83,7 +90,9 @@ export class PythonStarts {
     const program = role === 'command' ? this.#programs.find(rebaseProgram(folder, text)) : undefined;
     const python = program ? program.python : mention.python && rebaseProgram(folder, mention.python);
     if (python === undefined && !text.endsWith('.py')) return undefined;
-    const pythonPath = mention.pythonPath?.split(delimiter).map((entry) => joinPath(folder, entry));
+    const pythonPath = mention.pythonPath
+      ?.split(delimiter)
+      .map((entry) => joinPath(folder, fillComputedStart(entry, '.')));
     if (role === 'modules') {
       const modules = text.split(' ');
       const isInFolder = folder !== '' && modules.some((name) => this.#holdsModule(folder, name));

@@ -1,6 +1,7 @@
 /** Finds the programs, paths and variables that a command mentions, by parsing it and without looking at any file. */
-import { basename, isAbsolute, join, normalize } from 'node:path';
-import { type Command, forEachChild, parse, type SyntaxNode, type Word, type WordPart } from 'unbash';
+import { basename, delimiter, isAbsolute, join, normalize } from 'node:path';
+import { type Command, forEachChild, parse, type SyntaxNode, type Word } from 'unbash';
+import { COMPUTED, expandWord, type Variables, variableName } from './expansion.ts';
 import { SHELL_WORDS } from './shell-words.ts';
 
 export interface Mention {
@@ -14,6 +15,8 @@ export interface Mention {
   cdPath: string[];
   /** The same simple command names this Python interpreter. */
   python?: string;
+  /** The mention is a script that is given to a shell, or sourced. */
+  isShellScript?: boolean;
   /** The command gives `PYTHONPATH` this value. */
   pythonPath?: string;
   /** The text has no placeholder, so every task has the same. */
@@ -27,6 +30,7 @@ export const SHELL = /^(?:ba|da|z|k)?sh$/;
 export const PYTHON = /^(?:python|pypy)[\d.]*$/;
 /** The first argument of these that is no option, number or assignment is a command. */
 const WRAPPER = /^(?:exec|command|env|time|timeout|nice|ionice|nohup|stdbuf|srun|mpirun|mpiexec|taskset|xvfb-run)$/;
+const SOURCE = /^(?:source|\.)$/;
 const IMPORT_STATEMENT = /(?:^|;)[ \t]*(?:from +(\S+) +)?import +([^;\n]+)/gm;
 const NAME = /^[A-Za-z_]/;
 const WRITES = new Set(['>', '>>', '>|', '&>', '&>>']);
@@ -36,7 +40,12 @@ const SUBSHELLS = new Set(['Subshell', 'CommandExpansion', 'ProcessSubstitution'
 /** Testing a path costs far less than normalizing it. */
 const NOT_NORMALIZED = /(?:^|\/)\.\.?(?:\/|$)|\/\//;
 
-type Variables = Record<string, string | undefined>;
+export interface ParseOptions {
+  /** The text is a shell script, whose variables are followed and whose computed parts are marked with `COMPUTED`. */
+  isScript?: boolean;
+  /** Gives the `PYTHONPATH` that a sourced file sets. */
+  findSourcedPath?: (file: Mention) => string | undefined;
+}
 
 /** Gives the path that a word means in `folder`, which is empty for the working folder. */
 export function joinPath(folder: string, path: string): string {
@@ -44,39 +53,11 @@ export function joinPath(folder: string, path: string): string {
   return NOT_NORMALIZED.test(path) ? normalize(path) : path;
 }
 
-function variableName(part: SyntaxNode): string | undefined {
-  if (part.type === 'SimpleExpansion') return part.text.slice(1);
-  return part.type === 'ParameterExpansion' ? part.parameter : undefined;
-}
-
-/** Gives undefined if only the shell can tell the text, as for a pattern or a substitution. */
-function expandParts(parts: readonly WordPart[], env: Variables): string | undefined {
-  let text = '';
-  for (const part of parts) {
-    const isPlainVariable = part.type === 'SimpleExpansion' || (part.type === 'ParameterExpansion' && !part.operation);
-    const isLiteral = part.type === 'Literal' || part.type === 'SingleQuoted' || part.type === 'AnsiCQuoted';
-    const piece = isLiteral
-      ? part.value
-      : part.type === 'DoubleQuoted'
-        ? expandParts(part.parts, env)
-        : isPlainVariable
-          ? env[variableName(part) ?? '']
-          : undefined;
-    if (piece === undefined) return undefined;
-    text += piece;
-  }
-  return text;
-}
-
-function expandWord(word: Word, env: Variables): string | undefined {
-  const text = word.parts ? expandParts(word.parts, env) : word.value;
-  return word.text.startsWith('~/') ? text?.replace('~', () => env.HOME ?? '~') : text;
-}
-
 /** How each word of a simple command is used. Of `--input=a.txt` or `if=a.txt`, the path is what follows the sign. */
-function classifyWords(words: (string | undefined)[]): Pick<Mention, 'role' | 'text'>[] {
-  const uses: Pick<Mention, 'role' | 'text'>[] = [];
+function classifyWords(words: (string | undefined)[]): Omit<Mention, 'cdPath'>[] {
+  const uses: Omit<Mention, 'cdPath'>[] = [];
   let expected: Mention['role'] = 'command';
+  let interpreter = '';
   for (const word of words) {
     const value = word === undefined ? undefined : /^[\w-]+=(.*)$/s.exec(word)?.[1];
     if (value) uses.push({ role: 'argument', text: value });
@@ -84,10 +65,12 @@ function classifyWords(words: (string | undefined)[]): Pick<Mention, 'role' | 't
     const isWrapperArgument = value !== undefined || (word !== '.' && /^[\d.]+[smhd]?$/.test(word ?? ''));
     if (word?.startsWith('-') || (expected === 'command' && isWrapperArgument)) continue;
     const role: Mention['role'] = expected;
-    if (word && (role !== 'command' || !SHELL_WORDS.has(word))) uses.push({ role, text: word });
+    const isShellScript = role === 'script' && (SHELL.test(interpreter) || SOURCE.test(interpreter));
+    if (word && (role !== 'command' || !SHELL_WORDS.has(word))) uses.push({ role, text: word, isShellScript });
     const program = basename(word ?? '');
     if (role === 'output') continue;
-    if (INTERPRETER.test(program) && (role === 'command' || !['.', 'source'].includes(program))) expected = 'script';
+    if (INTERPRETER.test(program) && (role === 'command' || !SOURCE.test(program)))
+      [expected, interpreter] = ['script', program];
     else if (role === 'command')
       expected = WRAPPER.test(program) ? 'command' : program === 'tee' ? 'output' : 'argument';
     else expected = 'argument';
@@ -127,22 +110,51 @@ function findPythonModules(words: (string | undefined)[]): Pick<Mention, 'role' 
   return modules.length > 0 ? [{ role: 'modules', text: modules.join(' ') }] : [];
 }
 
-function expandCommand({ name, args }: Command, env: Variables): (string | undefined)[] {
-  return [...(name ? [name] : []), ...args].map((word) => (word.type === 'Word' ? expandWord(word, env) : undefined));
+function listWords({ name, args }: Command, expand: (word: Word) => string | undefined): (string | undefined)[] {
+  return [...(name ? [name] : []), ...args].map((word) => (word.type === 'Word' ? expand(word) : undefined));
 }
 
-/** `env` has the values with which variables in paths are filled in. */
-export function findMentions(command: string, env: Variables): Mention[] {
+/** `inherited` has the values with which variables in paths are filled in. */
+export function findMentions(command: string, inherited: Variables, options: ParseOptions = {}): Mention[] {
   const mentions: Mention[] = [];
-  let cdPath: string[] = [];
+  let env = inherited;
+  let [cdPath, previousCdPath]: [string[], string[]] = [[], []];
   let pythonPath: string | undefined;
   /** This is the `bin/` of the Python environment that the command has activated, if it has. */
   let activated = '';
   /** The command has given these variables their values, so it does not depend on those that it inherits. */
   const assigned = new Set<string>();
+  const expand = (word: Word): string | undefined => expandWord(word, env, options.isScript ? COMPUTED : undefined);
   const mention = (role: Mention['role'], word: Word | undefined): void => {
-    const text = word && expandWord(word, env);
+    const text = word && expand(word);
     if (text) mentions.push({ role, text, cdPath });
+  };
+  const noteAssignment = (name: string, value: Word): void => {
+    mention('argument', value);
+    if (name === 'PYTHONPATH')
+      pythonPath = expandWord(value, { ...env, PYTHONPATH: pythonPath ?? env.PYTHONPATH ?? '' }, COMPUTED);
+    else if (options.isScript) env = { ...env, [name]: expand(value) };
+  };
+  const noteCommand = (words: (string | undefined)[]): void => {
+    const named = words.find((word) => PYTHON.test(basename(word ?? '')));
+    const python = named && !named.includes('/') ? activated + named : named;
+    for (const use of classifyWords(words)) mentions.push({ ...use, cdPath, python });
+    for (const use of python ? findPythonModules(words) : [])
+      mentions.push({ ...use, cdPath, python: use.role === 'modules' ? python : undefined });
+    const sourced = SOURCE.test(words[0] ?? '') ? words[1] : undefined;
+    if (sourced?.endsWith('/bin/activate')) activated = sourced.replace(/activate$/, '');
+    const added = sourced && options.findSourcedPath?.({ role: 'script', text: sourced, cdPath });
+    if (added) pythonPath = [added, pythonPath ?? []].flat().join(delimiter);
+    pythonPath = words.find((word) => word?.startsWith('PYTHONPATH='))?.replace('PYTHONPATH=', '') ?? pythonPath;
+    const inner = findOptionValue(words, SHELL, /^-[a-z]*c$/);
+    for (const found of inner ? findMentions(inner, env, options) : [])
+      mentions.push({ ...found, cdPath: [...cdPath, ...found.cdPath] });
+  };
+  const followCd = (words: (string | undefined)[]): void => {
+    const folder = words[0] === 'popd' ? '-' : ['cd', 'pushd'].includes(words[0] ?? '') ? words.at(-1) : undefined;
+    if (folder === undefined) return;
+    const next = folder === '-' ? previousCdPath : isAbsolute(folder) ? [folder] : [...cdPath, folder];
+    [previousCdPath, cdPath] = [cdPath, next];
   };
   const visit = (node: SyntaxNode): void => {
     const outside = cdPath;
@@ -151,29 +163,17 @@ export function findMentions(command: string, env: Variables): Mention[] {
       mentions.push({ role: 'variable', text: variable, cdPath });
     if (node.type === 'Redirect' && node.operator === '<') mention('argument', node.target);
     if (node.type === 'Redirect' && WRITES.has(node.operator)) mention('output', node.target);
-    if (node.type === 'Assignment' && node.value.type === 'Word') mention('argument', node.value);
+    if (node.type === 'Assignment' && node.value.type === 'Word') noteAssignment(node.name, node.value);
     if (node.type === 'For') {
       for (const word of node.wordlist ?? []) mention('argument', word);
       assigned.add(node.name.value);
     }
-    const words = node.type === 'Command' ? dropPythonOptionValues(expandCommand(node, env)) : [];
-    const named = words.find((word) => PYTHON.test(basename(word ?? '')));
-    const python = named && !named.includes('/') ? activated + named : named;
-    for (const use of classifyWords(words)) mentions.push({ ...use, cdPath, python });
-    for (const use of python ? findPythonModules(words) : [])
-      mentions.push({ ...use, cdPath, python: use.role === 'modules' ? python : undefined });
-    if (words[1]?.endsWith('/bin/activate')) activated = words[1].replace(/activate$/, '');
-    pythonPath = words.find((word) => word?.startsWith('PYTHONPATH='))?.replace('PYTHONPATH=', '') ?? pythonPath;
-    if (node.type === 'Assignment' && node.name === 'PYTHONPATH' && node.value.type === 'Word')
-      pythonPath = expandWord(node.value, { PYTHONPATH: '', ...env });
-    const inner = findOptionValue(words, SHELL, /^-[a-z]*c$/);
-    for (const found of inner ? findMentions(inner, env) : [])
-      mentions.push({ ...found, cdPath: [...cdPath, ...found.cdPath] });
+    const words = node.type === 'Command' ? dropPythonOptionValues(listWords(node, expand)) : [];
+    if (words.length > 0) noteCommand(words);
     forEachChild(node, visit);
     if (node.type === 'Command' && !node.name)
       for (const part of node.prefix) if (part.type === 'Assignment') assigned.add(part.name);
-    const folder = words[0] === 'cd' ? words.at(-1) : undefined;
-    if (folder !== undefined) cdPath = isAbsolute(folder) ? [folder] : [...cdPath, folder];
+    followCd(words);
     if (SUBSHELLS.has(node.type)) cdPath = outside;
   };
   visit(parse(command));

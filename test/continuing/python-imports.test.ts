@@ -22,6 +22,7 @@ test.for([
   ['PYTHONPATH=$PYTHONPATH:src python3 fit.py', 'src'],
   ['export PYTHONPATH=src; python3 fit.py', 'src'],
   ['env PYTHONPATH=src python3 -m fit', 'src'],
+  ['PYTHONPATH=$(pwd)/lib:${PYTHONPATH:-} python3 fit.py', 'lib'],
   ['cd bin && launch ../fit.py', '.'],
   ['python3 -W ignore -m fit', '.'],
   ['./wrap', '.'],
@@ -56,6 +57,48 @@ test.for([
   expect(await box.out(`drover run --name a ${rest}`)).toBe('old 1\n');
   box.write(`${folder}/constants.py`, 'answer = "newer"\n');
   expect(await box.out(`drover run --name a --update ${rest}`)).toBe('newer 1\n');
+});
+
+test.for([
+  ['lib', './run', 'set -u; export PYTHONPATH=lib:${PYTHONPATH:-}; python3 fit.py $1'],
+  ['lib', './run', 'PYTHONPATH=lib${PYTHONPATH:+:$PYTHONPATH} python3 fit.py $1'],
+  ['.', 'bin/run', 'python3 fit.py "$@"', 'run'],
+  ['bin', 'bin/run', 'cd "$(dirname "$0")"; python3 fit "$@"'],
+  ['bin', 'bin/run', 'HERE=$(dirname "$0"); python3 "$HERE/fit" "$@"'],
+  ['.', 'bin/run', 'ROOT=$(cd "$(dirname "$0")/.." && pwd); cd /; python3 $ROOT/fit.py $1'],
+  ['bin', './run', 'CODE=bin; python3 $CODE/fit $1'],
+  ['.', './run', 'mkdir -p out/$1; cd out/$1; python3 ../../fit.py $1'],
+  ['.', './run', 'mkdir -p $1; cd $1; python3 ../fit.py $1'],
+  ['.', './run', 'cd bin; cd - > /dev/null; pushd bin > /dev/null; popd > /dev/null; python3 fit.py $1'],
+  ['lib', 'env', 'export PYTHONPATH=$PWD/lib', 'source ./env; mkdir -p {}; cd {}; python3 ../fit.py {}'],
+  ['lib', './run', '. "$(dirname "$0")/settings"; python3 fit.py $1'],
+  ['.', 'job.slurm', 'python3 fit.py $1', 'bash job.slurm'],
+])('a module in %s is watched when %s has: %s', async ([folder, script, text, command = script], { box }) => {
+  const run = (options = '') => box.sh(`drover run --name a ${options} "$COMMAND" ::: 1`);
+  box.env.COMMAND = command;
+  writeStudy(box, folder);
+  box.write('settings', 'export PYTHONPATH="$(dirname "${BASH_SOURCE[0]}")/lib"\n');
+  box.write(script, `${script.endsWith('run') ? '#!/bin/bash\n' : ''}${text}\n`, 0o755);
+  expect((await run()).stdout).toBe('old 1\n');
+  expect((await run()).stderr).toContain('0 to run, 1 up to date');
+  box.write(`${folder}/constants.py`, 'answer = "newer"\n');
+  expect((await run('--update')).stdout).toBe('newer 1\n');
+});
+
+test('a module that a shell script writes beside itself does not count', async ({ box }) => {
+  writeStudy(box);
+  box.write('run.sh', 'HERE=$(dirname "$0"); echo answer=$1 > $HERE/constants.py; python3 -B $HERE/fit.py $1\n');
+  const line = 'drover run --name a -j1 -k sh run.sh ::: 1 22';
+  expect(await box.out(line)).toBe('1 1\n22 22\n');
+  expect((await box.sh(line)).stderr).toContain('0 to run, 2 up to date');
+});
+
+test("a script is watched although a shell script writes a copy of it in each task's folder", async ({ box }) => {
+  box.write('fit.py', 'print("old")\n');
+  box.write('run.sh', 'true || . ./run.sh; mkdir -p $1; cd $1; cat ../fit.py > fit.py; python3 fit.py\n');
+  await box.out('drover run --name a sh run.sh ::: x');
+  box.write('fit.py', 'print("newer")\n');
+  expect(await box.out('drover run --name a --update sh run.sh ::: x')).toBe('newer\n');
 });
 
 test('tasks that run one package from folders of their own share one search', async ({ box }) => {

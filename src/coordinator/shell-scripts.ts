@@ -1,0 +1,107 @@
+/**
+ * This module reads the shell scripts that commands run or source, for what bears on Python. A script often computes the
+ * folder of a file that it names, as in `$HERE/fit.py` or `cd "$1"`. Each likely folder is then tried, since a file that is
+ * not there costs little, and a file that goes unwatched leaves wrong results.
+ */
+import { basename, delimiter, dirname, resolve } from 'node:path';
+import { COMPUTED, fillComputedStart } from '../model/expansion.ts';
+import { findMentions, joinPath, type Mention } from '../model/mentions.ts';
+import { KIB } from '../model/units.ts';
+import { BriefCache, isShellScript, type Programs, readStart } from './programs.ts';
+
+const MAX_SCRIPT_BYTES = 64 * KIB;
+
+interface ShellScript {
+  /** These are only the mentions that may lead to Python. */
+  mentions: Mention[];
+  /** The script gives `PYTHONPATH` this value. */
+  pythonPath?: string;
+}
+
+const NO_SCRIPT: ShellScript = { mentions: [] };
+
+/** Gives a mention once for each of the `folders` that its computed paths may start from. */
+function guessPaths(mention: Mention, folders: string[]): Mention[] {
+  const { role, text, cdPath, python } = mention;
+  if (basename(text).includes(COMPUTED)) return [];
+  if (![text, python, ...cdPath].join('').includes(COMPUTED)) return [mention];
+  const guesses = folders.map(
+    (folder): Mention => ({
+      ...mention,
+      // An output is never watched, so a wrong guess must not make one. An argument is watched until a task writes it.
+      role: role === 'output' ? 'argument' : role,
+      text: fillComputedStart(text, folder),
+      cdPath: cdPath.map((path) => fillComputedStart(path, folder)),
+      python: python && fillComputedStart(python, folder),
+    }),
+  );
+  return [...new Map(guesses.map((guess) => [JSON.stringify(guess), guess])).values()];
+}
+
+function guessPythonPath(value: string | undefined, folders: string[]): string | undefined {
+  const entries = value?.split(delimiter).flatMap((entry) => folders.map((folder) => fillComputedStart(entry, folder)));
+  return entries && [...new Set(entries)].join(delimiter);
+}
+
+export class ShellScripts {
+  readonly #programs: Programs;
+  readonly #workdir: string;
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #byName = new BriefCache<ShellScript>();
+  /** These scripts are being parsed, and one of them may source itself. */
+  readonly #open = new Set<string>();
+
+  constructor(programs: Programs, workdir: string, env: NodeJS.ProcessEnv) {
+    this.#programs = programs;
+    this.#workdir = workdir;
+    this.#env = env;
+  }
+
+  /** Gives an empty script if `mention` names none. `taskFolder` is where the command begins. */
+  read(mention: Mention, taskFolder: string): ShellScript {
+    const { role, text, cdPath } = mention;
+    if (role !== 'command' && (role !== 'script' || mention.python !== undefined)) return NO_SCRIPT;
+    const onPath = role === 'command' && !text.includes('/') ? this.#programs.find(text) : undefined;
+    if (onPath && !onPath.isShellScript) return NO_SCRIPT;
+    const name = onPath?.path ?? joinPath(cdPath.reduce(joinPath, taskFolder), text);
+    return this.#byName.get(name, () => {
+      const path = resolve(this.#workdir, name);
+      if (this.#open.has(path) || !(mention.isShellScript || isShellScript(path))) return NO_SCRIPT;
+      this.#open.add(path);
+      const script = this.#parse(path);
+      this.#open.delete(path);
+      return script;
+    });
+  }
+
+  /** Gives the `PYTHONPATH` that a sourced file sets. */
+  findSourcedPath(file: Mention): string | undefined {
+    return this.read({ ...file, isShellScript: true }, '').pythonPath;
+  }
+
+  #parse(path: string): ShellScript {
+    // A computed start that is left as it is stands for some folder inside the present one, from which `..` leads back.
+    const folders = [dirname(path), this.#workdir, '.', COMPUTED];
+    const all = findMentions(readStart(path, MAX_SCRIPT_BYTES), this.#env, {
+      isScript: true,
+      findSourcedPath: (file) =>
+        guessPaths(file, folders)
+          .map((guess) => this.findSourcedPath(guess))
+          .find(Boolean),
+    });
+    const mentions = all
+      .filter((mention) => this.#mayLeadToPython(mention))
+      .flatMap((mention) =>
+        guessPaths({ ...mention, pythonPath: guessPythonPath(mention.pythonPath, folders) }, folders),
+      );
+    return { mentions, pythonPath: guessPythonPath(all[0]?.pythonPath, folders) };
+  }
+
+  #mayLeadToPython({ role, text }: Mention): boolean {
+    if (role === 'script' || role === 'modules' || text.endsWith('.py')) return true;
+    if (role !== 'command') return false;
+    if (text.includes('/')) return true;
+    const program = this.#programs.find(text);
+    return program.isShellScript || program.python !== undefined;
+  }
+}
