@@ -320,3 +320,16 @@ def test_a_timeout_ends_the_call_but_does_not_count_loading_its_function(pool):
         clock.options(timeout=1).submit(hold, "never").result()
     release("load")
     assert future.result() == 1
+
+
+def test_a_file_that_would_be_lost_breaks_the_pool_with_advice_in_python_terms(box):
+    def save(number):
+        with open("out.txt", "w") as file:
+            print(number, file=file)
+
+    (box / "in.txt").touch()
+    advice = r"wrote out\.txt .*\n.* with return_ to .* add discard_files\."
+    with drover.Pool(1, file=["in.txt"]) as pool, pytest.raises(drover.BrokenPool, match=advice):
+        pool.submit(save, 1).result()
+    with drover.Pool(1, file=["in.txt"], discard_files=True) as pool:
+        assert pool.submit(save, 1).result() is None

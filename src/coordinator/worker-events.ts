@@ -3,7 +3,7 @@
 import { emptyOutcome } from '../model/attempt.ts';
 import type { Notify } from '../model/context.ts';
 import { toSmallInteger } from '../model/integers.ts';
-import { spell } from '../model/option-names.ts';
+import { respell, spell } from '../model/option-names.ts';
 import type { RunId } from '../model/run.ts';
 import { plural, SECOND_MS } from '../model/units.ts';
 import type { WorkerEvent } from '../wire/messages.ts';
@@ -68,8 +68,10 @@ export class WorkerEvents {
         return void inbox.nextBatch().fileChunks.push({ ...event, worker });
       case 'checkpoint':
         return inbox.post({ ...event, kind: 'attemptCheckpointed', worker });
-      case 'setupFailed':
-        return inbox.post({ ...event, worker });
+      case 'setupFailed': {
+        const { hint, message, ...rest } = event;
+        return inbox.post({ ...rest, worker, message: hint === null ? message : `${message}\n${respell(hint)}` });
+      }
       case 'blocked':
         return inbox.post({ ...event, kind: 'workerBlocked', worker });
       case 'returned':

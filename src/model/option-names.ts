@@ -14,7 +14,8 @@ export function toSnakeCase(key: string): string {
   return key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`).replace(/^(?:in|return)$/, '$&_');
 }
 
-function respell(text: string): string {
+/** Spells each flag in a text that has only Drover's own words. */
+export function respell(text: string): string {
   if (style === 'flag') return text;
   return text.replace(/(?<![\w-])--([a-z][a-z-]*)/g, (_, name: string) => {
     const key = name.replace(/-(.)/g, (_dash, letter: string) => letter.toUpperCase());

@@ -21,6 +21,11 @@ export function fileVersion({ size, mtimeMs, ino, mode }: Stats): string {
   return `${size} ${mtimeMs} ${ino} ${mode}`;
 }
 
+/** Two versions of a file have the same content if at most their modes differ. */
+export function isSameContent(version: string, other: string): boolean {
+  return version.startsWith(other.slice(0, other.lastIndexOf(' ') + 1));
+}
+
 /**
  * Lists `source` under the name `path` and, if it is a folder, all in it, parents first. `skipsBroken` leaves out the
  * members that cannot be listed, such as a link to nothing.

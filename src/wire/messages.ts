@@ -78,7 +78,12 @@ const otherEvent = v.variant('kind', [
     results: strings,
   }),
   message('checkpoint', { attemptId: count, value: v.string() }),
-  message('setupFailed', { run: count, message: v.string(), thrown: v.nullable(v.string()) }),
+  message('setupFailed', {
+    run: count,
+    message: v.string(),
+    thrown: v.nullable(v.string()),
+    hint: v.nullable(v.string()),
+  }),
   /** The worker can take no tasks of this run for now or, without a reason, can take them again. */
   message('blocked', { run: count, reason: v.nullable(shortText) }),
   /** The worker runs only this many tasks at once for now. The cause is the machine's limit, if that holds it down. */

@@ -33,8 +33,8 @@ async function findLostFiles(
   if (!lacksWorkdir) return files?.findLostFiles(outcome);
   const left = await listLeftFiles(workdir, () => false);
   if (left.length === 0) return undefined;
-  const remedy = `--return to bring files back, or with a --workdir that the host has, since it lacks ${spec.workdir}`;
-  return buildLostFilesFault(left, `on ${hostname()}`, remedy);
+  const remedy = '--return to bring files back, or with a --workdir that the host has';
+  return buildLostFilesFault(left, remedy, `${hostname()} lacks ${spec.workdir}`);
 }
 
 export class FaultJudge {
@@ -80,10 +80,10 @@ export class FaultJudge {
   }
 
   /** The worker runs fewer tasks at once if that may help. Otherwise a fault that is proven makes it give up the run. */
-  blameMachine(context: RunContext, { message, shortage, isTransient, isUnproven }: faults.MachineFault): void {
+  blameMachine(context: RunContext, { message, hint, shortage, isTransient, isUnproven }: faults.MachineFault): void {
     const { throttle, outbox } = this.#services;
     this.metShortage = shortage !== undefined && throttle.onShortage(this.#widthAtStart, shortage, isTransient);
     if (this.metShortage) this.#freeResources();
-    else if (!isUnproven) outbox.add(context.failSetup(message));
+    else if (!isUnproven) outbox.add(context.failSetup(message, { hint }));
   }
 }

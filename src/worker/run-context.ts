@@ -107,9 +107,9 @@ export class RunContext {
   }
 
   /** From now on, the run's tasks are handed back. Gives the event that tells the coordinator why. */
-  failSetup(message: string, thrown: string | null = null): WorkerEvent {
+  failSetup(message: string, { thrown = null, hint }: { thrown?: string | null; hint?: string } = {}): WorkerEvent {
     this.hasFailedSetup = true;
-    return { kind: 'setupFailed', run: this.id, message, thrown };
+    return { kind: 'setupFailed', run: this.id, message, thrown, hint: hint ?? null };
   }
 
   /** Two attempts must not write one checkpoint, so a speculative copy has its own, which is never stored. */

@@ -212,7 +212,7 @@ test('a task whose only work is to edit a sent file in place stops the run until
   expect(await run('')).toMatchObject(lost);
   expect(await run("--return '*.csv'")).toMatchObject(lost);
   expect(await box.sh('drover run --file {} --function edit.py:edit ::: a.txt')).toMatchObject(lost);
-  expect(await box.sh("drover run --file {} 'grep -q old {}' ::: a.txt")).toMatchObject({ status: 0 });
+  expect(await box.sh("drover run --file {} 'chmod +x {}; grep -q old {}' ::: a.txt")).toMatchObject({ status: 0 });
   expect(await run('--return {} --return-to edited')).toMatchObject({ status: 0 });
   expect(await box.out('cat a.txt edited/a.txt')).toBe('old\nnew\n');
 });
@@ -221,7 +221,7 @@ test('a glob that matches none of the files that a task has made stops the run',
   const run = (glob) => box.sh(`drover run --name r --return '${glob}' 'mkdir -p out; touch out/{}.csv a b c' ::: x`);
   expect(await run('results/*.csv')).toMatchObject({
     status: 3,
-    stderr: expect.stringMatching(/wrote a, b, c and 1 more file in .*\n.*results\/\*\.csv does not/),
+    stderr: expect.stringMatching(/wrote a, b, c and 1 more file in .* nothing matches results\/\*\.csv\n.*--return/),
   });
   expect(await run('out/*.csv')).toMatchObject({ status: 0 });
   expect(await box.out('ls out')).toBe('x.csv\n');

@@ -68,7 +68,7 @@ describe.for(['lab', 'htcondor'])('on %s', (site) => {
     expect(await box.out(`${run} -k -j2 'echo {} > tmp; sleep 0.1; cat tmp; rm tmp' ::: a b c`)).toBe('a\nb\nc\n');
     expect(await box.sh(`${run} --name lost 'echo > out.{}' ::: a`)).toMatchObject({
       status: 3,
-      stderr: expect.stringMatching(/wrote out\.a on \S+, where it would be lost.*\n.*--return/),
+      stderr: expect.stringMatching(/wrote out\.a in .* would be lost, since \S+ lacks .*\n.*--return/),
     });
     expect((await box.status('lost')).tasks).toMatchObject({ done: 0, failed: 0 });
     expect(await box.out(`${run} -k -j1 --discard-files 'touch out.{}; ls' ::: a b`)).toBe('out.a\nout.b\n');

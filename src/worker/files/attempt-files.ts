@@ -21,7 +21,7 @@ import {
 } from '../../model/staging.ts';
 import { formatCount } from '../../model/units.ts';
 import { encodeValue } from '../../model/value.ts';
-import { fileVersion, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
+import { fileVersion, isSameContent, listTree, readChunks, type TreeEntry } from '../../system/file-tree.ts';
 import { OWNER_ONLY_FOLDER, removeTree, setMode, unlessFailing } from '../../system/files.ts';
 import type { FileRequests } from '../../wire/file-requests.ts';
 import type { FileRequest } from '../../wire/messages.ts';
@@ -112,16 +112,15 @@ export class AttemptFiles {
     const left = await listLeftFiles(folder, async (source) => {
       if (!this.#stagedVersions.has(source)) return false;
       const stats = hasResult ? undefined : await stat(bytesFromText(source)).catch(() => undefined);
-      return !stats || this.#isAsStaged({ source, stats });
+      return !stats || isSameContent(this.#stagedVersions.get(source) ?? '', fileVersion(stats));
     });
     if (left.length === 0 || left.some((path) => patterns.some(({ matches }) => matches(path)))) return undefined;
-    if (patterns.length === 0)
-      return buildLostFilesFault(left, 'in its scratch folder', '--return to bring files back');
+    if (patterns.length === 0) return buildLostFilesFault(left, '--return to bring files back');
     // A glob may also match a hidden file, or a sent one that has changed. An error is met again in `stageOut`.
     const returned = await this.#findReturns(folder).catch(() => undefined);
     if (!returned || returned.some(({ stats }) => stats.isFile())) return undefined;
     const globs = printable(patterns.map(({ text }) => text).join(' or '), 200);
-    return buildLostFilesFault(left, 'in its scratch folder', `a --return that matches, which ${globs} does not`);
+    return buildLostFilesFault(left, 'a --return that matches', `nothing matches ${globs}`);
   }
 
   /** Sends files back and lists them. If that fails, so does the outcome. */
@@ -166,7 +165,7 @@ export class AttemptFiles {
     return returnPatterns(context.spec.staging?.returns ?? [], { task, input, slot: 0 });
   }
 
-  #isAsStaged({ source, stats }: Pick<TreeEntry, 'source' | 'stats'>): boolean {
+  #isAsStaged({ source, stats }: TreeEntry): boolean {
     return this.#stagedVersions.get(source) === fileVersion(stats);
   }
 

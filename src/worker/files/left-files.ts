@@ -33,8 +33,8 @@ export async function listLeftFiles(
   return left;
 }
 
-/** `where` completes the sentence "a task wrote these files". `remedy` says how to keep them. */
-export function buildLostFilesFault(left: string[], where: string, remedy: string): MachineFault {
+/** `why` is the clause that says why the files do not come back. `remedy` names the options that would keep them. */
+export function buildLostFilesFault(left: string[], remedy: string, why = ''): MachineFault {
   const shown = left
     .toSorted()
     .slice(0, SHOWN_FILES)
@@ -42,9 +42,8 @@ export function buildLostFilesFault(left: string[], where: string, remedy: strin
     .join(', ');
   const more = left.length > SHOWN_FILES ? ` and ${plural(left.length - SHOWN_FILES, 'more file')}` : '';
   return {
-    message:
-      `a task wrote ${shown}${more} ${where}, where ${left.length > 1 ? 'they' : 'it'} would be lost\n` +
-      `Repeat the line that started the run, with ${remedy}. If the files are only temporary, add --discard-files.`,
+    message: `a task wrote ${shown}${more} in its scratch folder, where ${left.length > 1 ? 'they' : 'it'} would be lost${why && `, since ${why}`}`,
+    hint: `Start the run again with ${remedy}. If the files are only temporary, add --discard-files.`,
   };
 }
 

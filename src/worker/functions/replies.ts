@@ -90,5 +90,5 @@ export function failSetup(context: RunContext, call: CallResult, output: Attempt
   const { error, result } = buildOutcome(call, output, 0);
   const detail = output.stderr.recentText().trim().split('\n').slice(-20).join('\n');
   const message = formatError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail }));
-  return context.failSetup(message, result);
+  return context.failSetup(message, { thrown: result });
 }
