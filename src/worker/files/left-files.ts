@@ -43,7 +43,7 @@ export function buildLostFilesFault(left: string[], remedy: string, why = ''): M
   const more = left.length > SHOWN_FILES ? ` and ${plural(left.length - SHOWN_FILES, 'more file')}` : '';
   return {
     message: `a task wrote ${shown}${more} in its scratch folder, where ${left.length > 1 ? 'they' : 'it'} would be lost${why && `, since ${why}`}`,
-    hint: `Start the run again with ${remedy}. If the files are only temporary, add --discard-files.`,
+    hint: `Repeat your line or script with ${remedy}. If the files are only temporary, add --discard-files.`,
   };
 }
 
