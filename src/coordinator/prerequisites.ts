@@ -13,6 +13,7 @@ import { render, type Template, type TemplateValues } from '../model/template.ts
 import { KIB, MIB } from '../model/units.ts';
 import { andThen, type MaybePromise } from '../system/maybe-promise.ts';
 import { type StampOptions, stampPath, stampText } from '../system/stamps.ts';
+import { IncludedScripts } from './included-scripts.ts';
 import { Programs } from './programs.ts';
 import { describeImports, PythonImports } from './python-imports.ts';
 import { PythonStarts } from './python-starts.ts';
@@ -90,6 +91,7 @@ export class Prerequisites {
   readonly #imports: PythonImports;
   readonly #programs: Programs;
   readonly #scripts: ShellScripts;
+  readonly #included: IncludedScripts;
   readonly #starts: PythonStarts;
 
   constructor(spec: RunSpec, execution: ExecutionSpec, declarations: Declarations<Template>, salt: string) {
@@ -101,7 +103,8 @@ export class Prerequisites {
     this.#salt = salt;
     this.#programs = new Programs(execution, this.#env);
     this.#scripts = new ShellScripts(this.#programs, execution.workdir, this.#env);
-    this.#starts = new PythonStarts(this.#programs, this.#scripts, execution.workdir);
+    this.#included = new IncludedScripts(this.#programs, execution.workdir, this.#env);
+    this.#starts = new PythonStarts(this.#programs, execution.workdir);
     this.#imports = new PythonImports(execution.workdir, this.#env);
     const runner = work.kind === 'function' && work.runner === 'other' ? (work.program ?? '') : '';
     const templates = this.#parseTemplate(
@@ -112,7 +115,7 @@ export class Prerequisites {
     const anyTask = { task: 0, input: '""', slot: 0 };
     const listFixed = (kind: keyof Declarations): string[] =>
       ownWorkdir ? [] : this.#fillDeclared(this.#declarations[kind].filter(isFixed), [], anyTask, '');
-    const mentions = this.#starts.addWrapped(this.#fillMentions(templates?.filter(isShared) ?? [], anyTask), '');
+    const mentions = this.#addNestedCode(this.#fillMentions(templates?.filter(isShared) ?? [], anyTask), '');
     const { reads, writes } = this.#assignRoles(mentions, '', listFixed('in'), listFixed('out'));
     const passedOn = Object.keys(spec.env).filter((name) => spec.env[name] === null);
     const imports = this.#starts.listImports(mentions, '', writes);
@@ -164,7 +167,7 @@ export class Prerequisites {
           : this.#renderCommands(work.template, values).flatMap((command) => this.#parseCommand(command));
     const [inputs, outputs] = [this.listOwnInputs(description), this.listDeclared('out', description)];
     const folder = this.#taskWorkdir(values);
-    const mentions = this.#starts.addWrapped(named, folder);
+    const mentions = this.#addNestedCode(named, folder);
     const own = this.#assignRoles(mentions, folder, inputs, outputs);
     own.reads.push(...this.#starts.listImports(mentions, folder, this.#sharedWrites.concat(own.writes)));
     for (const path of staging?.own.flatMap((template) => fillPaths(template, values)) ?? []) {
@@ -209,6 +212,10 @@ export class Prerequisites {
       if (stamp !== undefined) this.#recentStamps.set(path, stamp);
       return stamp;
     });
+  }
+
+  #addNestedCode(mentions: Mention[], taskFolder: string): Mention[] {
+    return this.#included.addTo(this.#scripts.addTo(mentions, taskFolder), taskFolder);
   }
 
   #parseCommand(command: string): Mention[] {

@@ -2,7 +2,7 @@
 import { statSync } from 'node:fs';
 import { basename } from 'node:path';
 import { getOrInsert } from '../model/maps.ts';
-import { PYTHON, SHELL } from '../model/mentions.ts';
+import { OTHER_INTERPRETER, PYTHON, SHELL } from '../model/mentions.ts';
 import type { ExecutionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';
@@ -16,6 +16,8 @@ interface Program {
   /** The program's first line names this Python interpreter. */
   python: string | undefined;
   isShellScript: boolean;
+  /** The program's first line names the interpreter of another language, such as R. */
+  isOtherScript: boolean;
 }
 
 /** Gives no text for what is not a readable file. To open a FIFO could block. */
@@ -66,6 +68,7 @@ export class Programs {
         path,
         python: path && readShebang(path, PYTHON),
         isShellScript: path !== undefined && isShellScript(path),
+        isOtherScript: path !== undefined && readShebang(path, OTHER_INTERPRETER) !== undefined,
       };
     });
   }

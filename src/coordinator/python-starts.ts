@@ -5,7 +5,6 @@ import { fillComputedStart } from '../model/expansion.ts';
 import { joinPath, type Mention } from '../model/mentions.ts';
 import type { Prerequisite } from '../model/prerequisites.ts';
 import type { Programs } from './programs.ts';
-import type { ShellScripts } from './shell-scripts.ts';
 
 /**
  * This is how a command starts Python. Its JSON is the name of the prerequisite. Its paths start from the run's working
@@ -23,9 +22,6 @@ export interface PythonStart {
   pythonPath?: string[];
 }
 
-/** A shell script may run another, but one that runs itself must not be followed for ever. */
-const MAX_WRAPPER_DEPTH = 3;
-
 /** A Python file whose name has no placeholder may be for a launcher such as torchrun. Any other is the task's data. */
 function mayStartPython({ role, text, python, isFixed = false }: Mention): boolean {
   if (role === 'argument') return isFixed && text.endsWith('.py');
@@ -41,29 +37,11 @@ function rebaseProgram(folder: string, name: string): string {
 /** In each method, `taskFolder` is where the command begins. */
 export class PythonStarts {
   readonly #programs: Programs;
-  readonly #scripts: ShellScripts;
   readonly #workdir: string;
 
-  constructor(programs: Programs, scripts: ShellScripts, workdir: string) {
-    this.#scripts = scripts;
+  constructor(programs: Programs, workdir: string) {
     this.#programs = programs;
     this.#workdir = workdir;
-  }
-
-  /** Adds to a command's mentions those by which its shell scripts start Python, or write Python files. */
-  addWrapped(mentions: Mention[], taskFolder: string, depth = MAX_WRAPPER_DEPTH): Mention[] {
-    const wrapped: Mention[] = [];
-    for (const mention of depth > 0 ? mentions : []) {
-      const inner = this.#scripts.read(mention, taskFolder).mentions.map((found) => ({
-        ...found,
-        cdPath: [...mention.cdPath, ...found.cdPath],
-        pythonPath: [found.pythonPath ?? [], mention.pythonPath ?? []].flat().join(delimiter) || undefined,
-        isFixed: true,
-      }));
-      for (const found of this.addWrapped(inner, taskFolder, depth - 1))
-        if (found.text.endsWith('.py') || this.#findStart(found, taskFolder)) wrapped.push(found);
-    }
-    return wrapped.length > 0 ? [...mentions, ...wrapped] : mentions;
   }
 
   /** A Python file that the command `writes`, or has as an argument and so may write, is no part of any imports. */

@@ -1,18 +1,21 @@
 /**
- * This module reads the shell scripts that commands run or source, for what bears on Python. A script often computes the
- * folder of a file that it names, as in `$HERE/fit.py` or `cd "$1"`. Each likely folder is then tried, since a file that is
- * not there costs little, and a file that goes unwatched leaves wrong results.
+ * This module reads the shell scripts that commands run or source, for the code that they run in turn. A script often
+ * computes the folder of a file that it names, as in `$HERE/fit.py` or `cd "$1"`. Each likely folder is then tried, since
+ * a file that is not there costs little, and a file that goes unwatched leaves wrong results.
  */
 import { basename, delimiter, dirname, resolve } from 'node:path';
 import { COMPUTED, fillComputedStart } from '../model/expansion.ts';
 import { findMentions, joinPath, type Mention } from '../model/mentions.ts';
 import { KIB } from '../model/units.ts';
+import { mayIncludeScripts } from './included-scripts.ts';
 import { BriefCache, isShellScript, type Programs, readStart } from './programs.ts';
 
 const MAX_SCRIPT_BYTES = 64 * KIB;
+/** A shell script may run another, but one that runs itself must not be followed for ever. */
+const MAX_WRAPPER_DEPTH = 3;
 
 interface ShellScript {
-  /** These are only the mentions that may lead to Python. */
+  /** These are only the mentions of code. */
   mentions: Mention[];
   /** The script gives `PYTHONPATH` this value. */
   pythonPath?: string;
@@ -57,8 +60,23 @@ export class ShellScripts {
     this.#env = env;
   }
 
-  /** Gives an empty script if `mention` names none. `taskFolder` is where the command begins. */
-  read(mention: Mention, taskFolder: string): ShellScript {
+  /** Adds the code that the mentioned shell scripts run or write. `taskFolder` is where the command begins. */
+  addTo(mentions: Mention[], taskFolder: string, depth = MAX_WRAPPER_DEPTH): Mention[] {
+    const wrapped: Mention[] = [];
+    for (const mention of depth > 0 ? mentions : []) {
+      const inner = this.#read(mention, taskFolder).mentions.map((found) => ({
+        ...found,
+        cdPath: [...mention.cdPath, ...found.cdPath],
+        pythonPath: [found.pythonPath ?? [], mention.pythonPath ?? []].flat().join(delimiter) || undefined,
+        isFixed: true,
+      }));
+      wrapped.push(...this.addTo(inner, taskFolder, depth - 1));
+    }
+    return wrapped.length > 0 ? [...mentions, ...wrapped] : mentions;
+  }
+
+  /** Gives an empty script if `mention` names none. */
+  #read(mention: Mention, taskFolder: string): ShellScript {
     const { role, text, cdPath } = mention;
     if (role !== 'command' && (role !== 'script' || mention.python !== undefined)) return NO_SCRIPT;
     const onPath = role === 'command' && !text.includes('/') ? this.#programs.find(text) : undefined;
@@ -76,7 +94,7 @@ export class ShellScripts {
 
   /** Gives the `PYTHONPATH` that a sourced file sets. */
   findSourcedPath(file: Mention): string | undefined {
-    return this.read({ ...file, isShellScript: true }, '').pythonPath;
+    return this.#read({ ...file, isShellScript: true }, '').pythonPath;
   }
 
   #parse(path: string): ShellScript {
@@ -89,19 +107,22 @@ export class ShellScripts {
           .map((guess) => this.findSourcedPath(guess))
           .find(Boolean),
     });
+    // Any other mention of a program's file is kept too, since it may be where the script builds that program.
+    const code = new Set(all.filter((mention) => this.#isCode(mention)).map(({ text }) => basename(text)));
     const mentions = all
-      .filter((mention) => this.#mayLeadToPython(mention))
+      .filter(({ role, text }) => role !== 'variable' && code.has(basename(text)))
       .flatMap((mention) =>
         guessPaths({ ...mention, pythonPath: guessPythonPath(mention.pythonPath, folders) }, folders),
       );
     return { mentions, pythonPath: guessPythonPath(all[0]?.pythonPath, folders) };
   }
 
-  #mayLeadToPython({ role, text }: Mention): boolean {
-    if (role === 'script' || role === 'modules' || text.endsWith('.py')) return true;
+  /** Compiled programs on the PATH are left out, since they are mostly the system's own tools. */
+  #isCode({ role, text }: Mention): boolean {
+    if (role === 'script' || role === 'modules' || text.endsWith('.py') || mayIncludeScripts(text)) return true;
     if (role !== 'command') return false;
     if (text.includes('/')) return true;
     const program = this.#programs.find(text);
-    return program.isShellScript || program.python !== undefined;
+    return program.isShellScript || program.isOtherScript || program.python !== undefined;
   }
 }

@@ -28,6 +28,7 @@ const INTERPRETER =
   /^(?:(?:python|pypy|perl|ruby|php|lua|tclsh)[\d.]*|(?:ba|da|z|k|c|tc)?sh|Rscript|julia|node|octave|source|\.)$/;
 export const SHELL = /^(?:ba|da|z|k)?sh$/;
 export const PYTHON = /^(?:python|pypy)[\d.]*$/;
+export const OTHER_INTERPRETER = /^(?:(?:perl|ruby|lua|tclsh)[\d.]*|Rscript|julia|node)$/;
 /** The first argument of these that is no option, number or assignment is a command. */
 const WRAPPER = /^(?:exec|command|env|time|timeout|nice|ionice|nohup|stdbuf|srun|mpirun|mpiexec|taskset|xvfb-run)$/;
 const SOURCE = /^(?:source|\.)$/;
