@@ -12,7 +12,7 @@ import { resourcesOfRanks } from '../model/ranks.ts';
 import type { ResourceRequest, Resources } from '../model/resources.ts';
 import { formatResources } from '../model/resources.ts';
 import type { SiteSpec, WhereOptions } from '../model/site.ts';
-import { countSlots } from '../model/site.ts';
+import { countSlots, describeQueueRemedy } from '../model/site.ts';
 import { keepAlive } from '../model/timers.ts';
 import { formatBytes, formatDuration, plural, SECOND_MS } from '../model/units.ts';
 import { parseRequest } from '../options/request.ts';
@@ -246,7 +246,7 @@ class SiteTrial {
     } else if (pilot?.state === 'queued') {
       this.#fail('start', {
         message: `the pilot was still queued ${after}${pilot.reason ? ` (${pilot.reason})` : ''}`,
-        hint: 'Try another --queue, a shorter --walltime or a longer --timeout. In a run, --fallback uses another site meanwhile.',
+        hint: `Try ${describeQueueRemedy(this.#spec.capabilities)}, or give a longer --timeout. In a run, --fallback uses another site meanwhile.`,
       });
     } else if (pilot?.state === 'starting') {
       const message = `the pilot runs, but its worker had not connected ${after}`;

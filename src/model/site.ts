@@ -8,6 +8,8 @@ export interface SiteCapabilities {
   startsPilots: boolean;
   /** A pilot is a job, with an id that the user can look up, and waits in a queue before it starts. */
   hasQueue: boolean;
+  /** The queue fills its gaps with short jobs, so a pilot that asks for less time often starts sooner. */
+  backfills: boolean;
   /**
    * The site must be asked what has become of its pilots, and its answers may be late or wrong. A site that is not
    * polled reports each pilot's end by itself, and is always right.
@@ -25,6 +27,11 @@ export interface SiteCapabilities {
   isLocal: boolean;
   /** The worker's program runs from Drover's installation, from a copy in the pool's folder, or is sent on stdin. */
   workerDelivery: 'installed' | 'copied' | 'streamed';
+}
+
+/** Gives the object of a sentence that begins with "Try", for pilots that wait long in a site's queue. */
+export function describeQueueRemedy({ backfills }: SiteCapabilities): string {
+  return backfills ? 'another --queue or a shorter --walltime' : 'fewer CPUs or less memory for each pilot';
 }
 
 /** A worker meets its coordinator on the pilot's own pipes, by dialling it, or through a command of the site. */

@@ -5,6 +5,7 @@ import { printable } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import { HARDWARE, resolveRequest } from '../model/resources.ts';
 import type { RunSpec } from '../model/run.ts';
+import { describeQueueRemedy } from '../model/site.ts';
 import type { RunStatistics } from '../model/statistics.ts';
 import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../model/units.ts';
 import { formatPercent, RESOURCE_NAMES } from '../model/use-text.ts';
@@ -17,6 +18,7 @@ import { findWaste, holdsTasksBack } from './sizing/waste.ts';
 /** A change that saves less is not worth naming. */
 const MIN_SHARE = 0.1;
 const MIN_RUN_MS = 3 * SECOND_MS;
+const DOCTOR_ADVICE = '"drover doctor", with the same --on and --setup, names the step that fails';
 
 export interface EndedRun
   extends Pick<
@@ -129,6 +131,10 @@ function suggestForRepeats({ statistics, spec, proposals }: EndedRun): Suggestio
   ];
 }
 
+function adviseOnQueue(siteType: string): string {
+  return `Try ${describeQueueRemedy(getCapabilities(siteType))}, or let --fallback work elsewhere meanwhile.`;
+}
+
 function listSuggestions(run: EndedRun): Suggestion[] {
   const { pilotHours, statistics, sites, elapsedMs, spec, status, wasOrphaned, pausedIdleShare } = run;
   const total = pilotHours ? totalHours(pilotHours) : 0;
@@ -160,13 +166,13 @@ function listSuggestions(run: EndedRun): Suggestion[] {
     ],
     [
       share('lost'),
-      `${formatPercent(share('lost'))} of the pilots' time went to ${secondsIn(worst) > 0 ? remedies[worst] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : 'pilots that never became workers. "drover doctor", with the same --on and --setup, names the step that fails'}.`,
+      `${formatPercent(share('lost'))} of the pilots' time went to ${secondsIn(worst) > 0 ? remedies[worst] : wasOrphaned ? 'tasks whose coordinator died. With --detach, it outlasts the terminal' : `pilots that never became workers. ${DOCTOR_ADVICE}`}.`,
     ],
     ...suggestForRepeats(run),
     slowSite &&
       firstWaitMs < Infinity && [
         Math.min(0.99, firstWaitMs / elapsedMs),
-        `Pilots waited ${formatDuration(slowSite.waitMs ?? 0)} in the queue of ${slowSite.name}, in a run of ${formatDuration(elapsedMs)}. A shorter --walltime often starts sooner, and --fallback works elsewhere meanwhile.`,
+        `Pilots waited ${formatDuration(slowSite.waitMs ?? 0)} in the queue of ${slowSite.name}, in a run of ${formatDuration(elapsedMs)}. ${adviseOnQueue(slowSite.type)}`,
       ],
     // It ranks low, since the tasks may be waiting for something that more of them would only share.
     isWaiting && [
@@ -179,7 +185,7 @@ function listSuggestions(run: EndedRun): Suggestion[] {
 
 /** Failures come before anything that is only slow. */
 export function chooseAdvice(run: EndedRun): string {
-  const { failures, status, elapsedMs, pilotHours, spec, use } = run;
+  const { failures, status, elapsedMs, pilotHours, sites, spec, use } = run;
   const [common] = failures;
   if (common) {
     const count =
@@ -201,8 +207,12 @@ export function chooseAdvice(run: EndedRun): string {
   const resize =
     use?.options && `Ask for what the tasks use, which matters wherever they share a node: ${use.options}.`;
   if (elapsedMs < MIN_RUN_MS) return resize ?? 'None: it was over in moments.';
-  if (pilotHours && totalHours(pilotHours) === 0)
-    return `No pilot left the queue in ${formatDuration(elapsedMs)}. Try another --queue or a shorter --walltime, or let --fallback work elsewhere meanwhile.`;
+  if (pilotHours && totalHours(pilotHours) === 0) {
+    const queued = sites.find(({ type }) => getCapabilities(type).hasQueue);
+    return queued
+      ? `No pilot left the queue in ${formatDuration(elapsedMs)}. ${adviseOnQueue(queued.type)}`
+      : `No pilot started in ${formatDuration(elapsedMs)}. ${DOCTOR_ADVICE}.`;
+  }
   const [[share, advice] = [0, '']] = listSuggestions(run).toSorted(([a], [b]) => b - a);
   if (share >= MIN_SHARE) return advice;
   if (resize) return resize;

@@ -35,6 +35,7 @@ const PROCESSES_PER_WORKER = 2 * (NODE_THREADS + 2);
 export const CHILD_CAPABILITIES: SiteCapabilities = {
   startsPilots: true,
   hasQueue: false,
+  backfills: false,
   isPolled: false,
   outlivesCoordinator: false,
   endsWithEnclosingJob: false,

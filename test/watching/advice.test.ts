@@ -16,14 +16,14 @@ function buildStatistics(attempts) {
 
 const inTurn = (count, seconds, own) => Array.from({ length: count }, (_, at) => [at * seconds, seconds, own]);
 
-function adviceOn(attempts, hours, waitMs = 0) {
+function adviceOn(attempts, hours, waitMs = 0, type = 'slurm') {
   const statistics = buildStatistics(attempts);
   return chooseAdvice({
     statistics,
     pilotHours: { working: 1, idle: 0, starting: 0, lost: 0, ...hours },
     durations: buildHistogram(statistics, String),
     elapsedMs: statistics.lastEndMs,
-    sites: [{ name: 'slurm', type: 'slurm', waitMs }],
+    sites: [{ name: type, type, waitMs }],
     status: { tasks: { total: attempts.length } },
     failures: [],
     spec: {},
@@ -46,6 +46,14 @@ test.for([
   ['Nothing was wasted', inTurn(60, 60), { idle: 0.05 }],
 ])('the advice is "%s"', ([words, attempts, hours, waitMs]) => {
   expect(adviceOn(attempts, hours, waitMs)).toContain(words);
+});
+
+test.for([
+  ['slurm', 'Try another --queue or a shorter --walltime,'],
+  ['kubernetes', 'Try fewer CPUs or less memory for each pilot,'],
+  ['ssh', '"drover doctor"'],
+])('the advice on pilots that never started suits %s', ([type, words]) => {
+  expect(adviceOn(inTurn(1, 60), { working: 0 }, 0, type)).toContain(words);
 });
 
 test('a week of tasks keeps its pace and its slots in statistics of a few kilobytes', () => {

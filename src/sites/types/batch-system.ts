@@ -21,6 +21,7 @@ const TIMEOUT_MS = 30 * SECOND_MS;
 export const BATCH_CAPABILITIES: SiteCapabilities = {
   startsPilots: true,
   hasQueue: true,
+  backfills: true,
   isPolled: true,
   outlivesCoordinator: true,
   endsWithEnclosingJob: false,

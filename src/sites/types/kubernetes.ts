@@ -24,7 +24,7 @@ const NEEDED_RIGHTS = [
 ];
 
 export const kubernetes: SiteType = {
-  capabilities: { ...BATCH_CAPABILITIES, workerDelivery: 'streamed' },
+  capabilities: { ...BATCH_CAPABILITIES, backfills: false, workerDelivery: 'streamed' },
   argument: IMAGE_ARGUMENT,
   usesOption: (option) => option !== 'submitHost' && option !== 'nodes',
 
