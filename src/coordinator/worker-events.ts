@@ -70,7 +70,8 @@ export class WorkerEvents {
         return inbox.post({ ...event, kind: 'attemptCheckpointed', worker });
       case 'setupFailed': {
         const { hint, message, ...rest } = event;
-        return inbox.post({ ...rest, worker, message: hint === null ? message : `${message}\n${respell(hint)}` });
+        if (hint === null) return inbox.post({ ...rest, worker, message });
+        return inbox.post({ ...rest, worker, message: `${message}\n${respell(hint)}`, needsOptions: true });
       }
       case 'blocked':
         return inbox.post({ ...event, kind: 'workerBlocked', worker });

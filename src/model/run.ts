@@ -261,6 +261,8 @@ export interface Ending {
   message?: string;
   /** A function's setup threw on this worker. `error` has the name, message and stack. */
   thrown?: { worker: string; error: string | null };
+  /** The run would stop again as it is, and the message says which options to add. */
+  needsOptions?: true;
   /** A runner did not exit well, so what the done tasks wrote is in doubt. */
   hasFailedExit?: true;
   /** The batch job that the coordinator runs in is ending, so the next job of a chain can go on. */

@@ -34,6 +34,8 @@ export function nextSteps(status: RunStatus, formatCommand = (command: string): 
   if (restart) add('The results from before --restart stay until a task succeeds', `results ${name}`);
   if (ending?.kind === 'badInput') {
     steps.push(`To go on, mend the input and repeat the "drover run" line ${withName}`);
+  } else if (ending?.needsOptions) {
+    steps.push(`To go on, add that option and repeat the "drover run" line ${withName}`);
   } else if (!status.inputComplete) {
     steps.push('The input was cut off before its end, so the run is not complete.');
     steps.push(`To go on, repeat the "drover run" line, input and all, ${withName}`);

@@ -73,7 +73,15 @@ export type Event =
   | { kind: 'ranksEnded'; worker: string; attemptId: AttemptId }
   | { kind: 'attemptCheckpointed'; worker: string; attemptId: AttemptId; value: string }
   /** `thrown` is as in a failed function's outcome. The attempts come back separately. */
-  | { kind: 'setupFailed'; worker: string; run: RunId; message: string; thrown: string | null }
+  | {
+      kind: 'setupFailed';
+      worker: string;
+      run: RunId;
+      message: string;
+      thrown: string | null;
+      isGeneral?: boolean;
+      needsOptions?: true;
+    }
   | { kind: 'workerBlocked'; worker: string; run: RunId; reason: string | null }
   /** The worker runs this many tasks at once for now. It gives its `cpuLimit` only in answer to `resize`. */
   | { kind: 'workerResized'; worker: string; slots: number; cpuLimit?: number | null }

@@ -140,15 +140,22 @@ export function stopRun(turn: Turn, run: Run, ending: Ending, when: 'now' | 'soo
 
 /**
  * A failed setup stops the run, since every task would fail in the same way, unless the run works on another worker.
- * Then this machine has gone bad, except if the setup throws where it has worked before, which is the run's fault.
+ * Then this machine has gone bad, except if the fault is general, or the setup throws where it has worked before. Both of
+ * those are the run's fault.
  */
-export function onSetupFailed(turn: Turn, { worker: id, run: runId, message, thrown }: EventOf<'setupFailed'>): void {
+export function onSetupFailed(turn: Turn, event: EventOf<'setupFailed'>): void {
+  const { worker: id, run: runId, message, thrown, isGeneral, needsOptions } = event;
   const run = turn.state.runs.get(runId);
   const worker = turn.state.workers.get(id);
   if (!run || !worker || worker.draining) return;
   const worksElsewhere = [...run.provenWorkers].some((other) => other !== worker && takesTasks(other));
-  if (!worksElsewhere || (thrown !== null && run.provenWorkers.has(worker))) {
-    return stopRun(turn, run, { kind: 'setupFailed', message, thrown: { worker: id, error: thrown } }, 'now');
+  if (isGeneral || !worksElsewhere || (thrown !== null && run.provenWorkers.has(worker))) {
+    return stopRun(
+      turn,
+      run,
+      { kind: 'setupFailed', message, thrown: { worker: id, error: thrown }, needsOptions },
+      'now',
+    );
   }
   worker.draining = true;
   noteSiteFailure(turn, worker.pilot, { message });

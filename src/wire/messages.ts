@@ -7,7 +7,7 @@ import { VERSION } from '../model/version.ts';
 import { decodeAttemptRow, encodeAttemptRow, isAmount, isCount, MAX_SHORT_TEXT_CHARS } from './attempt-rows.ts';
 
 /** Raise this with any change to the messages. A worker and its coordinator must match exactly. */
-const PROTOCOL = 8;
+const PROTOCOL = 9;
 export const WIRE_VERSION = `${VERSION} (protocol ${PROTOCOL})`;
 
 const count = v.custom<number>(isCount);
@@ -83,6 +83,7 @@ const otherEvent = v.variant('kind', [
     message: v.string(),
     thrown: v.nullable(v.string()),
     hint: v.nullable(v.string()),
+    isGeneral: v.boolean(),
   }),
   /** The worker can take no tasks of this run for now or, without a reason, can take them again. */
   message('blocked', { run: count, reason: v.nullable(shortText) }),

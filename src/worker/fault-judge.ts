@@ -30,7 +30,10 @@ async function findLostFiles(
   outcome: Outcome,
   { files, workdir }: Evidence,
 ): Promise<faults.MachineFault | undefined> {
-  if (!lacksWorkdir) return files?.findLostFiles(outcome);
+  if (!lacksWorkdir) {
+    const fault = await files?.findLostFiles(outcome);
+    return fault && { ...fault, isGeneral: true };
+  }
   const left = await listLeftFiles(workdir, () => false);
   if (left.length === 0) return undefined;
   const remedy = '--return to bring files back, or with a --workdir that the host has';
@@ -80,10 +83,11 @@ export class FaultJudge {
   }
 
   /** The worker runs fewer tasks at once if that may help. Otherwise a fault that is proven makes it give up the run. */
-  blameMachine(context: RunContext, { message, hint, shortage, isTransient, isUnproven }: faults.MachineFault): void {
+  blameMachine(context: RunContext, fault: faults.MachineFault): void {
+    const { message, hint, isGeneral, shortage, isTransient, isUnproven } = fault;
     const { throttle, outbox } = this.#services;
     this.metShortage = shortage !== undefined && throttle.onShortage(this.#widthAtStart, shortage, isTransient);
     if (this.metShortage) this.#freeResources();
-    else if (!isUnproven) outbox.add(context.failSetup(message, { hint }));
+    else if (!isUnproven) outbox.add(context.failSetup(message, { hint, isGeneral }));
   }
 }

@@ -20,8 +20,10 @@ import { findPressureSince } from './resources/process-pressure.ts';
 export interface MachineFault {
   /** The message says what went wrong, and on a line of its own what to do about it. */
   message: string;
-  /** This advice names options as flags, which the coordinator respells. It holds none of the user's text. */
+  /** This advice names the options to add, as flags, which the coordinator respells. It holds none of the user's text. */
   hint?: string;
+  /** The task would meet this fault on every other worker too. */
+  isGeneral?: boolean;
   /** This names what has run short, if running fewer tasks at once may help. */
   shortage?: string;
   /** Other programs may be holding what is short, and may soon let go of it. */

@@ -24,6 +24,12 @@ export type CommandWork = Extract<ExecutionSpec['work'], { kind: 'command' }>;
 export type FunctionWork = Extract<ExecutionSpec['work'], { kind: 'function' }>;
 
 /** Holds what a worker knows of one run. */
+interface FailureDetails {
+  thrown?: string | null;
+  hint?: string;
+  isGeneral?: boolean;
+}
+
 export class RunContext {
   readonly id: RunId;
   /** Another coordinator may give the same id to another run, but no two contexts have the same serial. */
@@ -107,9 +113,9 @@ export class RunContext {
   }
 
   /** From now on, the run's tasks are handed back. Gives the event that tells the coordinator why. */
-  failSetup(message: string, { thrown = null, hint }: { thrown?: string | null; hint?: string } = {}): WorkerEvent {
+  failSetup(message: string, { thrown = null, hint, isGeneral = false }: FailureDetails = {}): WorkerEvent {
     this.hasFailedSetup = true;
-    return { kind: 'setupFailed', run: this.id, message, thrown, hint: hint ?? null };
+    return { kind: 'setupFailed', run: this.id, message, thrown, hint: hint ?? null, isGeneral };
   }
 
   /** Two attempts must not write one checkpoint, so a speculative copy has its own, which is never stored. */

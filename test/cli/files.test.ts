@@ -180,7 +180,7 @@ test('a run stops before it loses a file that a task has made', async ({ box }) 
   box.write('sim', '#!/bin/sh\necho $1 > out.$1', 0o755);
   expect(await box.sh('drover run --name r --file sim ./sim ::: a b')).toMatchObject({
     status: 3,
-    stderr: expect.stringMatching(/wrote out\.[ab] in its scratch folder.*\n.*--return/),
+    stderr: expect.stringMatching(/wrote out\.[ab] in its scratch folder.*\n.*--return[^]*add that option and repeat/),
   });
   expect((await box.status()).tasks).toMatchObject({ done: 0, failed: 0 });
   expect(await box.out("drover run --name r --file sim --return 'out.{}' ./sim ::: a b; cat out.*")).toBe('a\nb\n');

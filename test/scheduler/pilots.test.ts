@@ -196,6 +196,15 @@ test('a worker whose machine goes bad is set aside, and the last one stops the r
   expect(story.state.runs.get(1).stopping).toMatchObject({ kind: 'setupFailed', message: '/tmp is full' });
 });
 
+test('a fault that a task would meet on every worker stops the run at the first', () => {
+  const story = Story.running({ tasks: 9, workers: 2 });
+  story.finish(ONE, 1);
+  story.finish(TWO, 2);
+  const fault = { kind: 'setupFailed', worker: ONE, run: 1, message: 'files lost', thrown: null, isGeneral: true };
+  expect(story.tell(fault)).toContain('slurm-2: kill t4');
+  expect(story.state.runs.get(1).stopping).toMatchObject({ kind: 'setupFailed', message: 'files lost' });
+});
+
 test('a worker that has had to give up slots is given fewer tasks, until it has them again', () => {
   const story = Story.running({ tasks: 9, slots: 2 });
   story.tell({ kind: 'workerResized', worker: ONE, slots: 1 });
