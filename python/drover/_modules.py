@@ -73,8 +73,8 @@ def _may_be_own(name: str) -> bool:
     return any(place and not _is_installed(place) for place in places or ())
 
 
-def _find_imports(name: str) -> list[dict[str, Any]]:
-    """Gives a module and all of the script's own that it imports, as `drover run --function` would find them."""
+def _find_imports(name: str) -> tuple[list[dict[str, Any]], list[str]]:
+    """Gives a module and all of the script's own that it imports, and the hashes of those that are compiled."""
     path = [os.path.abspath(entry) for entry in sys.path]
     search = {"module": name, "file": None, "folder": path[0], "workdir": os.getcwd(), "pythonPath": path}
     env = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "PYTHONSAFEPATH")}
@@ -82,13 +82,14 @@ def _find_imports(name: str) -> list[dict[str, Any]]:
     finder = subprocess.run(command, input=json.dumps(search), env=env, capture_output=True, text=True)
     if finder.returncode != 0:
         raise DroverError(f"the imports of {name} could not be found:\n{finder.stderr}", "SETUP")
-    found = json.loads(finder.stdout.splitlines()[-1])["modules"]
-    modules = [{**module, "source": base64.b64decode(module["source"])} for module in found]
+    found = json.loads(finder.stdout.splitlines()[-1])
+    modules = [{**module, "source": base64.b64decode(module["source"])} for module in found["modules"]]
     # A module that was loaded by its path is not where a search would find it.
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     if file.endswith(".py") and os.path.exists(file) and not any(module["name"] == name for module in modules):
         modules.append({"name": name, "file": file, "source": pathlib.Path(file).read_bytes(), "isImported": True})
-    return [module for module in modules if module["name"].partition(".")[0] not in _CARRIED]
+    own = [module for module in modules if module["name"].partition(".")[0] not in _CARRIED]
+    return own, list(found["compiled"].values())
 
 
 class OwnModules:
@@ -146,8 +147,9 @@ class OwnModules:
         return has_changed
 
     def _gather(self, name: str) -> bytes:
-        digest = hashlib.sha256()
-        for found in sorted(_find_imports(name), key=lambda module: str(module["name"])):
+        modules, compiled = _find_imports(name)
+        digest = hashlib.sha256("".join(compiled).encode())
+        for found in sorted(modules, key=lambda module: str(module["name"])):
             if found["name"] not in self._sources:
                 self._sources[found["name"]] = (found["file"], found["source"])
                 self._file = None

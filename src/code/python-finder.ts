@@ -1,14 +1,11 @@
 /** This module runs the scripts in src/runners that find, with Python's parser, which of the user's own modules are imported. */
+import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { once } from 'node:events';
 import { delimiter, join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { DroverError, errorMessage, isShortage } from '../model/errors.ts';
 import type { RunSpec } from '../model/run.ts';
-import { MINUTE_MS, SECOND_MS } from '../model/units.ts';
 import { spawnDetached } from '../system/spawn.ts';
-
-/** No task is handed out during a search for a script's imports, so an interpreter is given up after a minute and this. */
-const TIMEOUT_PER_SEARCH_MS = 5 * SECOND_MS;
 
 /** The function is named by either `file` or `module`. */
 export interface ModuleSearch extends Pick<RunSpec, 'folder' | 'workdir'> {
@@ -31,6 +28,8 @@ export interface FoundImports {
   file: string | null;
   /** A module that is not imported is sent only because its package is. */
   modules: (Module & { isImported: boolean })[];
+  /** Compiled modules are not sent. This gives the hash of each of their files. */
+  compiled: Record<string, string>;
   /** These files would be imported if they existed. */
   absent: string[];
   /** These folders go before and after the rest of `sys.path`. */
@@ -56,13 +55,16 @@ export function splitPythonPath(value: string | undefined, folder: string): stri
   return entries.join('') === '' ? [] : entries.map((entry) => resolve(folder, entry));
 }
 
-async function runFinder<Answer>(python: string, finder: string, request: unknown, timeout?: number): Promise<Answer> {
+export function spawnFinder(python: string, finder: string): ChildProcessWithoutNullStreams {
   // A module on the user's path must not take the place of one that the finder itself imports.
-  const child = spawnDetached([python, '-B', join(import.meta.dirname, 'python', finder)], {
+  return spawnDetached([python, '-B', join(import.meta.dirname, 'python', finder)], {
     env: { ...process.env, PYTHONPATH: undefined, PYTHONSAFEPATH: undefined },
-    timeout,
   });
-  child.stdin.end(JSON.stringify(request));
+}
+
+export async function findFunctionImports(python: string, search: ModuleSearch): Promise<FoundImports> {
+  const child = spawnFinder(python, 'find_imports.py');
+  child.stdin.end(JSON.stringify(search));
   try {
     const closing = once(child, 'close');
     const [[status], stdout, stderr] = await Promise.all([closing, text(child.stdout), text(child.stderr)]);
@@ -73,13 +75,4 @@ async function runFinder<Answer>(python: string, finder: string, request: unknow
     const code = isShortage(error) ? 'SETUP' : 'USAGE';
     throw new DroverError(code, `${python} could not find the function's imports`, { detail: errorMessage(error) });
   }
-}
-
-export function findFunctionImports(python: string, search: ModuleSearch): Promise<FoundImports> {
-  return runFinder(python, 'find_imports.py', search);
-}
-
-/** Gives an answer for each search. */
-export function findScriptImports(python: string, searches: ScriptSearch[]): Promise<FoundScriptImports[]> {
-  return runFinder(python, 'find_script_imports.py', searches, MINUTE_MS + searches.length * TIMEOUT_PER_SEARCH_MS);
 }

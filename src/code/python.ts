@@ -68,7 +68,8 @@ export function prepareSuppliedFunction(
 }
 
 export async function bundlePython(program: string, search: ModuleSearch): Promise<Bundle> {
-  const { entry, file, modules, absent, first, last } = await findFunctionImports(findLocalPython(program), search);
+  const found = await findFunctionImports(findLocalPython(program), search);
+  const { entry, file, modules, compiled, absent, first, last } = found;
   if (file === null) {
     throw usageError(
       `there is no file or Python module named ${printable(entry, 200)}`,
@@ -76,11 +77,12 @@ export async function bundlePython(program: string, search: ModuleSearch): Promi
     );
   }
   const imported = modules.filter(({ isImported }) => isImported);
+  const texts = imported.map(({ source }) => textFromBytes(Buffer.from(source, 'base64')));
   return {
     entry: file,
     ...buildManifest({ entry, first, last, modules }),
-    hashedText: JSON.stringify(imported.map(({ source }) => textFromBytes(Buffer.from(source, 'base64')))),
-    sources: [...imported.map((module) => module.file), ...absent],
+    hashedText: JSON.stringify([...texts, ...Object.values(compiled)]),
+    sources: [...imported.map((module) => module.file), ...Object.keys(compiled), ...absent],
     packageSources: modules.filter(({ isImported }) => !isImported).map((module) => module.file),
   };
 }

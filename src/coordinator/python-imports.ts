@@ -5,12 +5,8 @@
 import { existsSync } from 'node:fs';
 import { relative, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import {
-  type FoundScriptImports,
-  findScriptImports,
-  type ScriptSearch,
-  splitPythonPath,
-} from '../code/python-finder.ts';
+import { type FoundScriptImports, type ScriptSearch, splitPythonPath } from '../code/python-finder.ts';
+import { findScriptImports } from '../code/script-finder.ts';
 import { printable } from '../model/bytes.ts';
 import { getOrInsert } from '../model/maps.ts';
 import type { Prerequisite } from '../model/prerequisites.ts';
@@ -38,6 +34,7 @@ const CHECK_INTERVAL_MS = SECOND_MS / 10;
 /** A search that fails, as when the host is short of processes, is repeated no more often than this. */
 const SEARCH_RETRY_MS = MINUTE_MS;
 const MAX_REMEMBERED = 4096;
+const MAX_STAMPS = 65_536;
 
 /** Gives the subject of a sentence that says that the modules have changed. `stamp` is their present one. */
 export function describeImports(name: string, stamp: string | undefined): string {
@@ -61,7 +58,9 @@ export class PythonImports {
   readonly #workdir: string;
   readonly #env: NodeJS.ProcessEnv;
   readonly #remembered = new Map<string, { imports: Promise<Imports>; validUntilMs: number }>();
-  /** The searches that are asked for at the same moment share one process for each interpreter. */
+  /** A module that many scripts import is read again only if it has changed since this stamp. */
+  readonly #latestStamps: Imports['stamps'] = new Map();
+  /** The searches that are asked for at the same moment are one request to each interpreter. */
   readonly #batches = new Map<string, Batch>();
 
   constructor(workdir: string, env: NodeJS.ProcessEnv) {
@@ -112,7 +111,10 @@ export class PythonImports {
           pythonPath,
         });
     const paths = found ? [script ?? [], found.modules ?? [], found.absent].flat() : [];
-    return { found, stamps: await stampEach(new Map(paths.map((path) => [path, present?.get(path)]))) };
+    const stamps = await stampEach(new Map(paths.map((path) => [path, this.#latestStamps.get(path)])));
+    if (this.#latestStamps.size >= MAX_STAMPS) this.#latestStamps.clear();
+    for (const [path, stamp] of stamps) this.#latestStamps.set(path, stamp);
+    return { found, stamps };
   }
 
   /** The command's own interpreter knows its editable installs, but it may be Python 2, or exist only on the workers. */
@@ -133,7 +135,7 @@ export class PythonImports {
     const searches: ScriptSearch[] = [];
     const answers = setImmediate().then(() => {
       this.#batches.delete(python);
-      return findScriptImports(python, searches).catch(() => []);
+      return findScriptImports(python, searches);
     });
     return { searches, answers };
   }

@@ -7,6 +7,7 @@ user's own unless it is part of Python or was put in place by an installer.
 import ast
 import base64
 import functools
+import hashlib
 import importlib.util
 import io
 import json
@@ -17,13 +18,15 @@ import re
 import sys
 import tokenize
 import types
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from typing import Any, Dict, Iterator, List, Optional, Set
 
 from drover_modules import find_path_entry, holds_installed_packages
 
 IMPORTS_BY_NAME = ("import_module", "__import__")
-PATH_EDITS = ("sys.path.insert", "sys.path.append")
+PATH_EDITS = ("sys.path.insert", "sys.path.append", "sys.path.extend", "site.addsitedir")
+# Only a file that has one of these words can need more than its import statements.
+BEYOND_STATEMENTS = re.compile(rb"sys\s*\.\s*path|addsitedir|import_module|__import__")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -33,13 +36,23 @@ def parse(source: bytes) -> List[ast.AST]:
         module = ast.parse(source)
     except (SyntaxError, ValueError):
         return [node for tree in parse_statements(source) for node in ast.walk(tree) if bears_on_imports(node)]
-    nodes = filter(bears_on_imports, ast.walk(module))
+    nodes = filter(bears_on_imports, ast.walk(module)) if BEYOND_STATEMENTS.search(source) else walk_imports(module)
     return sorted(nodes, key=lambda node: (getattr(node, "lineno", 0), getattr(node, "col_offset", 0)))
+
+
+def walk_imports(node: ast.AST) -> Iterator[ast.AST]:
+    """The import statements at any depth. To leave out the expressions makes this far faster than `ast.walk`."""
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, field, []):
+            if isinstance(child, (ast.Import, ast.ImportFrom)):
+                yield child
+            else:
+                yield from walk_imports(child)
 
 
 def bears_on_imports(node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
-        return isinstance(node, (ast.Import, ast.ImportFrom, ast.Assign))
+        return isinstance(node, (ast.Import, ast.ImportFrom, ast.Assign, ast.AugAssign))
     called = dotted_name(node.func)
     return called in PATH_EDITS or called.rpartition(".")[2] in IMPORTS_BY_NAME
 
@@ -107,10 +120,12 @@ class Search:
         self.path = [*first, *python_path, *sys.path[1:], *last]
         self.modules: Dict[str, Dict[str, Any]] = {}
         self.absent: Set[str] = set()
+        self.compiled: Set[str] = set()
+        self.imported: Set[str] = set()
         self.specs: Dict[str, Optional[ModuleSpec]] = {}
 
     def locate(self, name: str) -> Optional[ModuleSpec]:
-        if self.specs.get(name) is None:
+        if name not in self.specs:
             parent, _, part = name.rpartition(".")
             package = self.locate(parent) if parent else None
             folders = list(package.submodule_search_locations or []) if package else [] if parent else self.path
@@ -135,8 +150,9 @@ class Search:
     def add_import(self, name: str) -> None:
         """Adds a module and the packages around it."""
         parts = name.split(".")
-        if not all(parts) or parts[0] == "__main__":
+        if name in self.imported or not all(parts) or parts[0] == "__main__":
             return
+        self.imported.add(name)
         if self.locate(parts[0]) is None:
             self.absent.update(os.path.join(folder, parts[0] + ".py") for folder in self.first)
         for count in range(1, len(parts) + 1) if self.is_own(name) else []:
@@ -144,8 +160,12 @@ class Search:
 
     def add_module(self, name: str, is_imported: bool) -> None:
         spec = self.locate(name)
-        if spec and spec.origin and spec.origin.endswith(".py") and os.access(spec.origin, os.R_OK):
+        if not (spec and spec.origin and os.access(spec.origin, os.R_OK)):
+            return
+        if spec.origin.endswith(".py"):
             self.add_file(name, spec.origin, is_imported)
+        elif is_imported and spec.origin.endswith(tuple(EXTENSION_SUFFIXES)):
+            self.compiled.add(spec.origin)
 
     def add_file(self, name: str, file: str, is_imported: bool) -> None:
         if name not in self.modules:
@@ -176,12 +196,22 @@ class Search:
         self.add_import(name)
         self.add_package(name, is_imported=True)
 
-    def add_to_path(self, call: ast.Call, names: PathNames) -> None:
-        try:
-            folder = os.path.abspath(names.evaluate(call.args[-1]))
-        except Exception:
-            return  # The folder is known only when the module runs, so the runner watches what comes from it.
-        self.path.insert(0 if dotted_name(call.func).endswith("insert") else len(self.path), folder)
+    def add_to_path(self, value: ast.expr, names: PathNames, goes_first: bool) -> None:
+        """`value` is a folder, a list of folders, or a sum of such lists and `sys.path`."""
+        if isinstance(value, (ast.List, ast.Tuple)):
+            for item in value.elts:
+                self.add_to_path(item, names, goes_first)
+        elif isinstance(value, ast.BinOp) and "sys.path" in (dotted_name(value.left), dotted_name(value.right)):
+            is_before = dotted_name(value.right) == "sys.path"
+            self.add_to_path(value.left if is_before else value.right, names, is_before)
+        else:
+            try:
+                folder = os.path.abspath(names.evaluate(value))
+            except Exception:
+                return  # The folder is known only when the module runs, so the runner watches what comes from it.
+            self.path.insert(0 if goes_first else len(self.path), folder)
+            self.specs = {name: spec for name, spec in self.specs.items() if spec}
+            self.imported.clear()
 
     def follow(self, module: Dict[str, Any]) -> None:
         file, nodes = module["file"], parse(module["source"])
@@ -199,18 +229,24 @@ class Search:
             elif isinstance(node, ast.Call) and node.args:
                 called, text = dotted_name(node.func), read_string_literal(node.args[0])
                 if called in PATH_EDITS:
-                    self.add_to_path(node, PathNames(file, nodes))
+                    self.add_to_path(node.args[-1], PathNames(file, nodes), called.endswith("insert"))
                 elif text is not None:
                     self.add_import(absolute_name(text, package))
                 else:
                     self.add_computed(node, package, file)
+            elif isinstance(node, (ast.Assign, ast.AugAssign)):
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                if "sys.path" in map(dotted_name, targets):
+                    self.add_to_path(node.value, PathNames(file, nodes), isinstance(node, ast.Assign))
 
-    def finish(self) -> None:
+    def follow_all(self) -> None:
         followed = 0
         while followed < len(self.modules):
             self.follow(list(self.modules.values())[followed])
             followed += 1
-        # A pickle, for one, can import a module of a package that no statement names.
+
+    def add_rest_of_packages(self) -> None:
+        """A pickle, for one, can import a module of a package that no statement names."""
         for name, module in list(self.modules.items()):
             if "." not in name and module["file"].endswith(os.sep + "__init__.py"):
                 self.add_package(name, is_imported=False)
@@ -222,6 +258,10 @@ def absolute_name(name: str, package: str) -> str:
         return importlib.util.resolve_name(name, package)
     except (ImportError, ValueError):
         return ""
+
+
+def hash_file(file: str) -> str:
+    return hashlib.sha256(pathlib.Path(file).read_bytes()).hexdigest()
 
 
 def find_import_root(file: pathlib.Path, python_path: List[str]) -> pathlib.Path:
@@ -256,17 +296,19 @@ def find(request: Dict[str, Any]) -> Dict[str, Any]:
         search = Search([request["folder"]], python_path, [])
         spec = search.locate(entry)
         if spec is None:
-            return {"entry": entry, "file": None, "modules": [], "absent": [], "first": [], "last": []}
+            return {"entry": entry, "file": None, "modules": [], "compiled": {}, "absent": [], "first": [], "last": []}
         file = spec.origin if spec.has_location else entry
     search.add_import(entry)
     if os.path.isdir(request["workdir"]):
         os.chdir(request["workdir"])
-    search.finish()
+    search.follow_all()
+    search.add_rest_of_packages()
     modules = [{**module, "source": base64.b64encode(module["source"]).decode()} for module in search.modules.values()]
     return {
         "entry": entry,
         "file": file,
         "modules": modules,
+        "compiled": {file: hash_file(file) for file in sorted(search.compiled)},
         "absent": sorted(search.absent),
         "first": search.first,
         "last": search.last,

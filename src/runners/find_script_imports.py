@@ -1,8 +1,10 @@
 """Lists the files of the user's own modules that commands' Python scripts import, and runs none of them.
 
-It reads a list of searches as JSON on stdin and prints the answers that src/code/python-finder.ts describes.
+Each line of its stdin is a list of searches as JSON, for which it prints a line with the answers that
+src/code/python-finder.ts describes. A file that several searches reach is parsed only once.
 """
 
+import importlib
 import json
 import os
 import pathlib
@@ -37,11 +39,14 @@ def find(request: Dict[str, Any]) -> Dict[str, Any]:
         search.add_file("__main__", script, is_imported=True)
     for name in names:
         search.add_import(name)
-    search.finish()
-    imported = [module for name, module in search.modules.items() if module["isImported"] and name != "__main__"]
-    modules = sorted({module["file"] for module in imported}) if search.modules else None
+    search.follow_all()
+    files = {module["file"] for name, module in search.modules.items() if name != "__main__"} | search.compiled
+    modules = sorted(files) if search.modules or files else None
     return {"modules": modules, "absent": sorted(search.absent)}
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps([find(request) for request in json.loads(sys.stdin.buffer.read().decode())]))
+    for line in sys.stdin.buffer:
+        importlib.invalidate_caches()
+        print("\n" + json.dumps({"answers": [find(request) for request in json.loads(line.decode())]}), flush=True)
+        os.chdir("/")

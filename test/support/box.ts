@@ -106,6 +106,10 @@ const NEEDS = {
     "this Node needs its shared libraries, unlike nodejs.org's",
   ],
 
+  pythonHeaders: [
+    'echo "#include <Python.h>" | gcc -E $(python3-config --includes) -',
+    "gcc or Python's headers are not installed",
+  ],
   R: ['Rscript -e "library(jsonlite)"', 'R with jsonlite is not installed'],
   ruff: ['command -v ruff', 'ruff is not installed'],
   mypy: ['command -v mypy', 'mypy is not installed'],
