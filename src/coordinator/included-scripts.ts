@@ -3,23 +3,14 @@
  * serves all these languages: a script counts if its file name stands in quotes, and such a file is there.
  */
 import { dirname, isAbsolute, join, resolve } from 'node:path';
-import { joinPath, type Mention } from '../model/mentions.ts';
+import { COMMENT_LINE, joinPath, type Mention, SCRIPT_NAME } from '../model/mentions.ts';
 import { MIB } from '../model/units.ts';
 import { BriefCache, type Programs, readStart } from './programs.ts';
 
-const EXTENSION = String.raw`\.(?:[Rr]|[Rr]md|qmd|jl|[cm]?js|p[lm]|rb|lua|tcl)`;
-const SCRIPT_NAME = new RegExp(`${EXTENSION}$`);
-const END_OF_QUOTED_NAME = new RegExp(`${EXTENSION}["']`);
 /** This matches a quoted text, with those that follow it as further arguments, as in `file.path("R", "model.R")`. */
 const QUOTED_LIST = /(?:(?:"[^"\n]*"|'[^'\n]*')[ \t]*,?[ \t]*)+/g;
 const QUOTED = /"([^"]*)"|'([^']*)'/g;
-const COMMENT_LINE = /^[ \t]*(?:#|\/\/).*/gm;
 const MAX_FOLDERS_IN_LIST = 4;
-
-/** True for a word that is such a script's name, or is code that loads one, as `Rscript -e` is given. */
-export function mayIncludeScripts(word: string): boolean {
-  return SCRIPT_NAME.test(word) || END_OF_QUOTED_NAME.test(word);
-}
 
 /** Lists the paths that quoted names may mean. The texts before a name in its list may or may not be its folders. */
 function listQuotedPaths(code: string): string[] {
@@ -50,22 +41,19 @@ export class IncludedScripts {
   addTo(mentions: Mention[], taskFolder: string): Mention[] {
     const included: Mention[] = [];
     for (const mention of mentions) {
-      const { role, text, cdPath, isFixed } = mention;
-      if (role === 'argument' ? !mayIncludeScripts(text) : role !== 'command' && role !== 'script') continue;
-      const folder = cdPath.reduce(joinPath, taskFolder);
-      const isCode = role === 'argument' && !SCRIPT_NAME.test(text);
+      const { role, cdPath, isFixed } = mention;
       // A script that is an argument, and differs from task to task, is the task's data.
-      if (role === 'argument' && !isCode && !isFixed) continue;
-      const script = isCode ? undefined : this.#findScript(mention, folder);
-      const paths = script ? this.#read(script, folder) : isCode ? listQuotedPaths(text) : [];
-      if (!paths?.length) continue;
-      for (const name of this.#follow(paths, script, folder)) included.push({ role: 'script', text: name, cdPath });
+      if (role === 'argument' ? !isFixed : role !== 'command' && role !== 'script') continue;
+      const folder = cdPath.reduce(joinPath, taskFolder);
+      const script = this.#findScript(mention, folder);
+      if (script === undefined) continue;
+      for (const text of this.#follow(script, folder)) included.push({ role: 'script', text, cdPath });
     }
     return included.length > 0 ? [...mentions, ...included] : mentions;
   }
 
   #findScript({ role, text }: Mention, folder: string): string | undefined {
-    if (role !== 'command') return SCRIPT_NAME.test(text) ? text : undefined;
+    if (role !== 'command') return SCRIPT_NAME.test(text) && !text.endsWith('.py') ? text : undefined;
     const hasSlash = text.includes('/');
     const program = this.#programs.find(hasSlash ? resolve(this.#workdir, folder, text) : text);
     if (!program.isOtherScript) return undefined;
@@ -73,34 +61,30 @@ export class IncludedScripts {
   }
 
   /** A path starts from the folder where the command runs, as in R, or from that of the script that has it, as in Julia. */
-  #follow(paths: string[], script: string | undefined, folder: string): Set<string> {
-    const found = new Set<string>();
-    const pending = [{ paths, from: dirname(script ?? '') }];
-    const seen = new Set(script === undefined ? [] : [resolve(this.#workdir, folder, script)]);
-    for (const { paths: quoted, from } of pending)
-      for (const name of quoted.flatMap((path) => this.#listMeanings(path, from))) {
+  #follow(script: string, folder: string): string[] {
+    const scripts = [script];
+    const seen = new Set([resolve(this.#workdir, folder, script)]);
+    for (const loader of scripts)
+      for (const name of this.#read(loader, folder)?.flatMap((path) => this.#listMeanings(path, loader)) ?? []) {
         const wholePath = resolve(this.#workdir, folder, name);
-        const inner = seen.has(wholePath) ? undefined : this.#read(name, folder);
+        if (!seen.has(wholePath) && this.#read(name, folder)) scripts.push(name);
         seen.add(wholePath);
-        if (!inner) continue;
-        found.add(name);
-        pending.push({ paths: inner, from: dirname(name) });
       }
-    return found;
+    return scripts.slice(1);
   }
 
   /** A path that begins with a slash may follow a computed folder, as in `paste0(here, "/model.R")`. */
-  #listMeanings(path: string, scriptFolder: string): string[] {
+  #listMeanings(path: string, loader: string): string[] {
     if (path.startsWith('~/')) return [join(this.#home, path.slice(1))];
-    return [join('.', path), join(scriptFolder, path), ...(isAbsolute(path) ? [path] : [])];
+    return [join('.', path), join(dirname(loader), path), ...(isAbsolute(path) ? [path] : [])];
   }
 
-  /** Gives the paths that a script quotes, or undefined if the script is not there or is empty. */
+  /** Gives the paths that a script quotes, or undefined if it is not there or is empty. Python's imports are found apart. */
   #read(name: string, folder: string): string[] | undefined {
     const path = resolve(this.#workdir, folder, name);
     return this.#pathsByScript.get(path, () => {
       const code = readStart(path, MIB);
-      return code === '' ? undefined : listQuotedPaths(code);
+      return code === '' ? undefined : path.endsWith('.py') ? [] : listQuotedPaths(code);
     });
   }
 }

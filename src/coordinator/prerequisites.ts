@@ -3,7 +3,7 @@ import { isAbsolute, relative, resolve } from 'node:path';
 import { printable } from '../model/bytes.ts';
 import { DroverError } from '../model/errors.ts';
 import type { Input } from '../model/input.ts';
-import { findMentions, joinPath, type Mention } from '../model/mentions.ts';
+import { joinPath, type Mention, parseShellText } from '../model/mentions.ts';
 import type { Declarations, Prerequisite, PrerequisiteRole } from '../model/prerequisites.ts';
 import type { TaskOptions } from '../model/resources.ts';
 import { type ExecutionSpec, findMissingVariables, type RunSpec } from '../model/run.ts';
@@ -220,7 +220,8 @@ export class Prerequisites {
 
   #parseCommand(command: string): Mention[] {
     if (command.length > MAX_PARSED_LENGTH) return [];
-    return findMentions(command, this.#env, { findSourcedPath: (file) => this.#scripts.findSourcedPath(file) });
+    const findSourcedPath = (file: Mention): string | undefined => this.#scripts.findSourcedPath(file);
+    return parseShellText(command, this.#env, { findSourcedPath }).mentions;
   }
 
   /** A command is parsed once for all tasks, unless each input is shell text of its own. */

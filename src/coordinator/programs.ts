@@ -1,8 +1,8 @@
 /** This module finds the programs that a run's commands name, as this host sees them, and tells which are scripts. */
 import { statSync } from 'node:fs';
 import { basename } from 'node:path';
+import { OTHER_INTERPRETER, PYTHON, SHELL } from '../model/command-words.ts';
 import { getOrInsert } from '../model/maps.ts';
-import { OTHER_INTERPRETER, PYTHON, SHELL } from '../model/mentions.ts';
 import type { ExecutionSpec } from '../model/run.ts';
 import { SECOND_MS } from '../model/units.ts';
 import { nowMs } from '../system/clock.ts';

@@ -5,40 +5,34 @@
  */
 import { basename, delimiter, dirname, resolve } from 'node:path';
 import { COMPUTED, fillComputedStart } from '../model/expansion.ts';
-import { findMentions, joinPath, type Mention } from '../model/mentions.ts';
+import { joinPath, type Mention, parseShellText, SCRIPT_NAME, type ShellText } from '../model/mentions.ts';
 import { KIB } from '../model/units.ts';
-import { mayIncludeScripts } from './included-scripts.ts';
 import { BriefCache, isShellScript, type Programs, readStart } from './programs.ts';
 
 const MAX_SCRIPT_BYTES = 64 * KIB;
 /** A shell script may run another, but one that runs itself must not be followed for ever. */
 const MAX_WRAPPER_DEPTH = 3;
 
-interface ShellScript {
-  /** These are only the mentions of code. */
-  mentions: Mention[];
-  /** The script gives `PYTHONPATH` this value. */
-  pythonPath?: string;
-}
+const NO_SCRIPT: ShellText = { mentions: [] };
 
-const NO_SCRIPT: ShellScript = { mentions: [] };
-
-/** Gives a mention once for each of the `folders` that its computed paths may start from. */
+/**
+ * Gives a mention once for each of the `folders` that its computed paths may start from. A `cd` may lie in a branch that is
+ * not taken, so the folders from before each `cd` are tried too.
+ */
 function guessPaths(mention: Mention, folders: string[]): Mention[] {
   const { role, text, cdPath, python } = mention;
   if (basename(text).includes(COMPUTED)) return [];
-  if (![text, python, ...cdPath].join('').includes(COMPUTED)) return [mention];
-  const guesses = folders.map(
-    (folder): Mention => ({
-      ...mention,
-      // An output is never watched, so a wrong guess must not make one. An argument is watched until a task writes it.
-      role: role === 'output' ? 'argument' : role,
-      text: fillComputedStart(text, folder),
-      cdPath: cdPath.map((path) => fillComputedStart(path, folder)),
-      python: python && fillComputedStart(python, folder),
-    }),
-  );
-  return [...new Map(guesses.map((guess) => [JSON.stringify(guess), guess])).values()];
+  const isComputed = [text, python, ...cdPath].join('').includes(COMPUTED);
+  const guess = (folder: string, cdCount: number): Mention => ({
+    ...mention,
+    // An output is never watched, so a wrong guess must not make one. An argument is watched until a task writes it.
+    role: role === 'output' && (isComputed || cdCount < cdPath.length) ? 'argument' : role,
+    text: fillComputedStart(text, folder),
+    cdPath: cdPath.slice(0, cdCount).map((path) => fillComputedStart(path, folder)),
+    python: python && fillComputedStart(python, folder),
+  });
+  const guesses = folders.flatMap((folder) => Array.from({ length: cdPath.length + 1 }, (_, at) => guess(folder, at)));
+  return [...new Map(guesses.map((found) => [JSON.stringify(found), found])).values()];
 }
 
 function guessPythonPath(value: string | undefined, folders: string[]): string | undefined {
@@ -50,7 +44,7 @@ export class ShellScripts {
   readonly #programs: Programs;
   readonly #workdir: string;
   readonly #env: NodeJS.ProcessEnv;
-  readonly #byName = new BriefCache<ShellScript>();
+  readonly #byName = new BriefCache<ShellText>();
   /** These scripts are being parsed, and one of them may source itself. */
   readonly #open = new Set<string>();
 
@@ -75,10 +69,12 @@ export class ShellScripts {
     return wrapped.length > 0 ? [...mentions, ...wrapped] : mentions;
   }
 
-  /** Gives an empty script if `mention` names none. */
-  #read(mention: Mention, taskFolder: string): ShellScript {
+  /** Gives an empty script if `mention` names neither a shell script nor an exported function. */
+  #read(mention: Mention, taskFolder: string): ShellText {
     const { role, text, cdPath } = mention;
     if (role !== 'command' && (role !== 'script' || mention.python !== undefined)) return NO_SCRIPT;
+    const body = role === 'command' ? this.#env[`BASH_FUNC_${text}%%`] : undefined;
+    if (body !== undefined) return this.#byName.get(`${text} ()`, () => this.#parse(`${text} ${body}`, this.#workdir));
     const onPath = role === 'command' && !text.includes('/') ? this.#programs.find(text) : undefined;
     if (onPath && !onPath.isShellScript) return NO_SCRIPT;
     const name = onPath?.path ?? joinPath(cdPath.reduce(joinPath, taskFolder), text);
@@ -86,7 +82,7 @@ export class ShellScripts {
       const path = resolve(this.#workdir, name);
       if (this.#open.has(path) || !(mention.isShellScript || isShellScript(path))) return NO_SCRIPT;
       this.#open.add(path);
-      const script = this.#parse(path);
+      const script = this.#parse(readStart(path, MAX_SCRIPT_BYTES), dirname(path));
       this.#open.delete(path);
       return script;
     });
@@ -97,10 +93,11 @@ export class ShellScripts {
     return this.#read({ ...file, isShellScript: true }, '').pythonPath;
   }
 
-  #parse(path: string): ShellScript {
+  /** Keeps only the mentions of code. */
+  #parse(script: string, scriptFolder: string): ShellText {
     // A computed start that is left as it is stands for some folder inside the present one, from which `..` leads back.
-    const folders = [dirname(path), this.#workdir, '.', COMPUTED];
-    const all = findMentions(readStart(path, MAX_SCRIPT_BYTES), this.#env, {
+    const folders = [scriptFolder, this.#workdir, '.', COMPUTED];
+    const { mentions: all, pythonPath } = parseShellText(script, this.#env, {
       isScript: true,
       findSourcedPath: (file) =>
         guessPaths(file, folders)
@@ -114,12 +111,12 @@ export class ShellScripts {
       .flatMap((mention) =>
         guessPaths({ ...mention, pythonPath: guessPythonPath(mention.pythonPath, folders) }, folders),
       );
-    return { mentions, pythonPath: guessPythonPath(all[0]?.pythonPath, folders) };
+    return { mentions, pythonPath: guessPythonPath(pythonPath, folders) };
   }
 
   /** Compiled programs on the PATH are left out, since they are mostly the system's own tools. */
   #isCode({ role, text }: Mention): boolean {
-    if (role === 'script' || role === 'modules' || text.endsWith('.py') || mayIncludeScripts(text)) return true;
+    if (role === 'script' || role === 'modules' || SCRIPT_NAME.test(text)) return true;
     if (role !== 'command') return false;
     if (text.includes('/')) return true;
     const program = this.#programs.find(text);

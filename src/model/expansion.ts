@@ -21,7 +21,10 @@ function expandPart(part: WordPart, env: Variables, computed: string | undefined
   const name = variableName(part) ?? '';
   if (part.type !== 'ParameterExpansion' || !part.operation) return env[name] ?? computed;
   // The forms `${PYTHONPATH:-}` and `${PYTHONPATH:+:$PYTHONPATH}` both keep the folders that the path already has.
-  return name === 'PYTHONPATH' ? `:${env[name] ?? ''}:` : computed;
+  if (name === 'PYTHONPATH') return `:${env[name] ?? ''}:`;
+  const { operation } = part;
+  const hasDefault = operation.type === 'Default' && /[-=]$/.test(operation.operator) && /^[A-Za-z_]/.test(name);
+  return hasDefault ? env[name] || expandWord(operation.operand, env, computed) : computed;
 }
 
 function expandParts(parts: readonly WordPart[], env: Variables, computed: string | undefined): string | undefined {

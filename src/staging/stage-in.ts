@@ -10,7 +10,7 @@ import { CHECKPOINT_NAME, type FileSet, fillPaths, hasPlaceholder } from '../mod
 import type { TemplateValues } from '../model/template.ts';
 import type { Store } from '../store/store.ts';
 import type { RunWriter } from '../store/write/run-writer.ts';
-import { findHashedFiles, listFiles, listSource, readChunk, type SourceFile } from './file-set.ts';
+import { findHashedFiles, listFiles, listSource, readChunk, type SourceFile, withoutPythonCache } from './file-set.ts';
 import { TransferLog } from './transfer-log.ts';
 
 /** The id of this attempt is the one that its run's store knows. */
@@ -83,7 +83,8 @@ export class StageIn {
     const inherited = this.#transferLog
       .listReturnedByIds(attempt.after ?? [])
       .map((path) => relative(spec.folder, path));
-    return listFiles([...paths, ...inherited], spec.folder, await this.list('common', undefined));
+    const common = await this.list('common', undefined);
+    return withoutPythonCache(await listFiles([...paths, ...inherited], spec.folder, common));
   }
 
   async #listCheckpoint({ task }: StagedAttempt): Promise<SourceFile[]> {

@@ -26,6 +26,10 @@ test.for([
   ['cd bin && launch ../fit.py', '.'],
   ['python3 -W ignore -m fit', '.'],
   ['./wrap', '.'],
+  ['PYTHONPATH=lib python3 fit.py {} && PYTHONPATH=other python3 -c pass', 'lib'],
+  ['python3 $(pwd)/fit.py', '.'],
+  ['CODE=$PWD; cd bin && python3 $CODE/fit.py', '.'],
+  ['cd bin && python3 $OLDPWD/fit.py', '.'],
 ])('%s is out of date when a module in %s is edited', async ([command, folder], { box }) => {
   const run = (options = '') => box.sh(`drover run --name a -k ${options} "$COMMAND" ::: 1 2`);
   box.env.COMMAND = command;
@@ -72,6 +76,11 @@ test.for([
   ['.', './run', 'cd bin; cd - > /dev/null; pushd bin > /dev/null; popd > /dev/null; python3 fit.py $1'],
   ['lib', 'env', 'export PYTHONPATH=$PWD/lib', 'source ./env; mkdir -p {}; cd {}; python3 ../fit.py {}'],
   ['lib', './run', '. "$(dirname "$0")/settings"; python3 fit.py $1'],
+  ['.', './run', 'if [ $1 = z ]; then cd bin; fi; python3 fit.py $1'],
+  ['.', './run', 'SCRIPT=${SCRIPT:-fit.py}; python3 $SCRIPT $1'],
+  ['.', './run', 'words=(python3 fit.py $1); "${words[@]}"'],
+  ['.', './run', 'PYTHON="${PYTHON:-python3} -u"; $PYTHON -m fit $1'],
+  ['.', './run', 'python3 - <<END\nimport model\nprint(model.answer, $1)\nEND'],
   ['.', 'job.slurm', 'python3 fit.py $1', 'bash job.slurm'],
 ])('a module in %s is watched when %s has: %s', async ([folder, script, text, command = script], { box }) => {
   const run = (options = '') => box.sh(`drover run --name a ${options} "$COMMAND" ::: 1`);
@@ -105,15 +114,75 @@ test('tasks that run one package from folders of their own share one search', as
   writeStudy(box);
   box.write(
     'bin/python',
-    `#!/bin/sh\ncase $2 in */find_*) echo >> ${box.path('searches')};; esac; exec python3 "$@"\n`,
+    `#!/bin/bash\ncase $2 in */find_*) exec < <(tee -a ${box.path('searches')});; esac; exec python3 "$@"\n`,
     0o755,
   );
   const line = "drover run --name a -j1 -k 'cd {} && PYTHONPATH=.. python -m fit {}' ::: a b c";
   expect(await box.out(`mkdir a b c; ${line}`)).toBe('old a\nold b\nold c\n');
-  expect(box.read('searches')).toBe('\n');
+  expect(JSON.parse(box.read('searches'))).toHaveLength(1);
   box.write('constants.py', 'answer = "newer"\n');
   expect((await box.sh(line)).stderr).toContain('3 finished tasks');
 });
+
+test('tasks that have scripts of their own share one finder', async ({ box }) => {
+  writeStudy(box);
+  box.write(
+    'bin/python',
+    `#!/bin/sh\ncase $2 in */find_*) echo >> ${box.path('finders')};; esac; exec python3 "$@"\n`,
+    0o755,
+  );
+  await box.out('for n in $(seq 12); do cp fit.py fit$n.py; done');
+  const line = "drover run --name a -j1 --range 1-12 'python fit{}.py {}'";
+  await box.out(line);
+  expect(box.read('finders')).toBe('\n');
+  box.write('constants.py', 'answer = "newer"\n');
+  expect((await box.sh(line)).stderr).toContain('changed');
+});
+
+test.for([
+  'sys.path.extend(["lib"])',
+  'sys.path += ["lib"]',
+  'sys.path = ["lib"] + sys.path',
+  'site.addsitedir("lib")',
+])('a module is watched in a folder that is added by %s', async (statement, { box }) => {
+  writeStudy(box, 'lib');
+  box.write('fit.py', MAIN.replace('import sys', `import site, sys\n${statement}`));
+  await box.out('drover run --name a python3 fit.py ::: 1');
+  box.write('lib/constants.py', 'answer = "newer"\n');
+  expect(await box.out('drover run --name a --update python3 fit.py ::: 1')).toBe('newer 1\n');
+});
+
+test('the imports of a script that an exported function runs are watched', async ({ box }) => {
+  writeStudy(box);
+  const line = 'f() { python3 fit.py $1; }; export -f f; drover run --name a --update f ::: 1';
+  expect(await box.out(line)).toBe('old 1\n');
+  box.write('constants.py', 'answer = "newer"\n');
+  expect(await box.out(line)).toBe('newer 1\n');
+});
+
+test.for(['python3 fit.py', '--function call.py:call'])(
+  '%s is out of date when a compiled module is built again',
+  async (work, { box }) => {
+    box.write('fit.py', 'import fast\nprint(fast.answer)\n');
+    box.write('call.py', 'import fast\ndef call(_):\n    return fast.answer\n');
+    box.write(
+      'fast.c',
+      `#include <Python.h>
+      static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fast", 0, -1};
+      PyMODINIT_FUNC PyInit_fast(void) {
+        PyObject *module = PyModule_Create(&definition);
+        PyModule_AddIntConstant(module, "answer", ANSWER);
+        return module;
+      }`,
+    );
+    box.needs('pythonHeaders');
+    const run = (answer) =>
+      box.out(
+        `gcc -shared -fPIC $(python3-config --includes) -DANSWER=${answer} fast.c -o fast.so; drover run --name a --update ${work} ::: 1`,
+      );
+    expect([await run(1), await run(2)]).toEqual(['1\n', '2\n']);
+  },
+);
 
 test('an output that is older than an imported module does not pass for a new one', async ({ box }) => {
   writeStudy(box);
@@ -130,6 +199,7 @@ test("Python's cache is no change to a folder that is sent or declared", async (
   const line = "drover run --name a --file src --file fit.py --in src 'PYTHONPATH=src python3 fit.py' ::: 1";
   await box.out(`${line}; python3 -m compileall src`);
   expect((await box.sh(line)).stderr).toContain('0 to run, 1 up to date');
+  expect(await box.out('drover run --file {} ls ::: src')).toBe('constants.py\nmodel.py\n');
 });
 
 test('only the tasks whose own scripts import an edited module run again', async ({ box }) => {
