@@ -21,6 +21,8 @@ export interface RunStatus {
   tasks: Record<'total' | TaskState, number>;
   /** So many tasks have no outcome. They count as cancelled once the run is, but `resume` runs them. */
   open: number;
+  /** So many done tasks keep results from before a change. It is left out if none does, and while the run is live. */
+  outdated?: number;
   /** This is false while the input is being read, and if it was cut off. */
   inputComplete: boolean;
   /** Only the script that made the run's calls can continue it. */

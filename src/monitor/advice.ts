@@ -4,7 +4,7 @@ import type { Verdict } from '../model/attempt.ts';
 import { printable } from '../model/bytes.ts';
 import { shellWord } from '../model/quote.ts';
 import { HARDWARE, resolveRequest } from '../model/resources.ts';
-import type { RunSpec } from '../model/run.ts';
+import type { Ending, RunSpec } from '../model/run.ts';
 import { describeQueueRemedy } from '../model/site.ts';
 import type { RunStatistics } from '../model/statistics.ts';
 import { formatCount, formatDuration, formatSeconds, HOUR_MS, plural, SECOND_MS } from '../model/units.ts';
@@ -18,6 +18,7 @@ import { findWaste, holdsTasksBack } from './sizing/waste.ts';
 /** A change that saves less is not worth naming. */
 const MIN_SHARE = 0.1;
 const MIN_RUN_MS = 3 * SECOND_MS;
+const STOPS_TO_MEND: Ending['kind'][] = ['badInput', 'stuck', 'setupFailed'];
 const DOCTOR_ADVICE = '"drover doctor", with the same --on and --setup, names the step that fails';
 
 export interface EndedRun
@@ -183,10 +184,12 @@ function listSuggestions(run: EndedRun): Suggestion[] {
   return suggestions.flatMap((suggestion) => (suggestion ? [suggestion] : []));
 }
 
-/** Failures come before anything that is only slow. */
+/** A stop and failures come before anything that is only slow. */
 export function chooseAdvice(run: EndedRun): string {
   const { failures, status, elapsedMs, pilotHours, sites, spec, use } = run;
   const [common] = failures;
+  if (status.ending && STOPS_TO_MEND.includes(status.ending.kind))
+    return 'Mend what stopped the run, and then go on with it.';
   if (common) {
     const count =
       common.count === status.tasks.failed

@@ -32,7 +32,15 @@ function explainStop(status: RunStatus): string[] {
     return [];
   const cause = findStopCause(status) ?? `it was ${state}`;
   return [
-    toSentence(`nothing runs, because ${printable(cause.trim().replaceAll('\n', ' '), 600)}`),
+    toSentence(
+      `nothing runs, because ${printable(
+        cause
+          .trim()
+          .replace(/(?<=[\w)"])\n(?=[A-Z])/g, '. ')
+          .replaceAll('\n', ' '),
+        600,
+      )}`,
+    ),
     ...nextSteps(status, (command) => `"${command}".`),
   ];
 }

@@ -1,6 +1,7 @@
 /** Why a run has stopped, and what the user can do next. The closing summary, `status` and `explain` all say this. */
 
 import { shellWord } from '../model/quote.ts';
+import { plural } from '../model/units.ts';
 import type { RunStatus } from '../model/views.ts';
 import { isUnderWay } from '../model/views.ts';
 
@@ -35,7 +36,7 @@ export function nextSteps(status: RunStatus, formatCommand = (command: string): 
   if (ending?.kind === 'badInput') {
     steps.push(`To go on, mend the input and repeat the "drover run" line ${withName}`);
   } else if (ending?.needsOptions) {
-    steps.push(`To go on, add that option and repeat the "drover run" line ${withName}`);
+    steps.push(`To go on, add that option and repeat the "drover run" line with --name ${name}.`);
   } else if (!status.inputComplete) {
     steps.push('The input was cut off before its end, so the run is not complete.');
     steps.push(`To go on, repeat the "drover run" line, input and all, ${withName}`);
@@ -49,6 +50,8 @@ export function nextSteps(status: RunStatus, formatCommand = (command: string): 
     add('To see the failures', `results ${name} --failed`);
     add('To rerun them', `resume ${name} --failed`);
   }
+  if (status.outdated)
+    add(`To replace the ${plural(status.outdated, 'result')} kept from before a change`, `redo ${name} --outdated`);
   if (status.pilots.some(({ batch }) => batch)) add('To remove its pilots', `cancel ${name}`);
   return steps;
 }

@@ -12,6 +12,7 @@ import { findLiveOwner, type Owner } from '../store/engine/lease.ts';
 import { readEvents } from '../store/events.ts';
 import { folderOfRun } from '../store/layout.ts';
 import { readOldestAssignments } from '../store/read/attempts.ts';
+import { countOutdatedTasks } from '../store/read/continuation.ts';
 import { readPilots } from '../store/read/pilots.ts';
 import { ReadOnlyStore } from '../store/read/read-only-store.ts';
 import { findRun, type StoredRun } from '../store/read/runs.ts';
@@ -67,11 +68,14 @@ export function buildRunStatus(store: StoreReader, name: string, owner: Owner | 
   const jobs = chain?.ending ? undefined : chain?.listPendingJobs();
   const state = computeRunState(run, owner, jobs !== undefined);
   const isBetweenJobs = jobs !== undefined && !owner && state === 'running';
+  // The count reads a row for each such task, and a live run's status is asked for often.
+  const outdated = state === 'running' ? 0 : store.read((database) => countOutdatedTasks(database, run.id));
   return {
     run: name,
     state,
     tasks: { total, waiting: open - running - stopped, running, done, failed, cancelled, skipped },
     open,
+    ...(outdated > 0 && { outdated }),
     inputComplete: run.inputComplete === 1,
     ...(spec.function?.isSupplied && { needsScript: true }),
     waitingFor: isBetweenJobs ? 'the batch job of its coordinator to start' : (activity?.waitingFor ?? null),

@@ -234,9 +234,11 @@ test('resume --failed accepts a mended script', async ({ box }) => {
     '2 up to date (1 kept across an earlier change, which "drover redo a --outdated" runs again)',
   );
   expect(await box.out('drover results a --outdated')).toBe('old\n');
+  expect(await box.out('drover status a')).toContain('1 result kept from before a change: drover redo a --outdated');
   expect(await box.out('drover redo a --outdated')).toBe('new\nnew\n');
   expect((await box.records()).map(({ attempts }) => attempts)).toEqual([2, 2]);
   expect(await box.out('drover results a --outdated')).toBe('');
+  expect(await box.status()).not.toHaveProperty('outdated');
 });
 
 test('cells that a task does not use are corrected in its record, and it does not run again', async ({ box }) => {

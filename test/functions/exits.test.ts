@@ -186,3 +186,9 @@ test('the R runner opens /dev/fd/3, and goes on past the end of its requests', a
   });
   expect(box.read('log')).toBe('end\n');
 });
+
+test('a runner that cannot start is quoted from stdout if it says nothing on stderr', async ({ box }) => {
+  expect(await box.sh("drover run --runner 'echo cannot open r.R; exit 2' ::: 3")).toMatchObject({
+    stderr: expect.stringMatching(/could not be set up.*\n.*cannot open r\.R/),
+  });
+});

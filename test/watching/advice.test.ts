@@ -56,6 +56,11 @@ test.for([
   expect(adviceOn(inTurn(1, 60), { working: 0 }, 0, type)).toContain(words);
 });
 
+test('a run that something has stopped is not advised on its speed', () => {
+  const status = { ending: { kind: 'stuck' } };
+  expect(chooseAdvice({ status, failures: [] })).toBe('Mend what stopped the run, and then go on with it.');
+});
+
 test('a week of tasks keeps its pace and its slots in statistics of a few kilobytes', () => {
   const statistics = buildStatistics(inTurn(302_400, 2));
   expect(JSON.stringify(statistics).length).toBeLessThan(10_000);

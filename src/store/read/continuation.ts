@@ -78,10 +78,16 @@ export function* findDownstreamTasks(
   for (const page of database.pages({ task: column('task') }, 'task', rest)) for (const { task } of page) yield task;
 }
 
+const OUTDATED_AFTER_ATTEMPT = `FROM outdated o CROSS JOIN attempts a ON a.id = o.attempt CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task
+  WHERE o.attempt > ? AND o.run = ? AND t.state = 'done' AND t.last_attempt = a.id`;
+
+export function countOutdatedTasks(database: Database, run: RunId): number {
+  return Number(database.value(`SELECT count(*) ${OUTDATED_AFTER_ATTEMPT}`, 0, run));
+}
+
 /** Gives pages of the done tasks whose results were kept across a change. */
 export function* pageOutdatedTasks(database: Database, run: RunId): Generator<number[]> {
-  const rest = `FROM outdated o CROSS JOIN attempts a ON a.id = o.attempt CROSS JOIN tasks t ON t.run = a.run AND t.task = a.task
-    WHERE o.attempt > ? AND o.run = ? AND t.state = 'done' AND t.last_attempt = a.id ORDER BY o.attempt LIMIT ${TASKS_PER_PAGE}`;
+  const rest = `${OUTDATED_AFTER_ATTEMPT} ORDER BY o.attempt LIMIT ${TASKS_PER_PAGE}`;
   for (const page of database.pages({ row: column('o.attempt'), task: column('t.task') }, 'row', rest, run))
     yield page.map(({ task }) => task);
 }

@@ -115,7 +115,7 @@ export class AttemptFiles {
       return !stats || isSameContent(this.#stagedVersions.get(source) ?? '', fileVersion(stats));
     });
     if (left.length === 0 || left.some((path) => patterns.some(({ matches }) => matches(path)))) return undefined;
-    if (patterns.length === 0) return buildLostFilesFault(left, '--return to bring files back');
+    if (patterns.length === 0) return buildLostFilesFault(left, '--return and a glob that matches such files');
     // A glob may also match a hidden file, or a sent one that has changed. An error is met again in `stageOut`.
     const returned = await this.#findReturns(folder).catch(() => undefined);
     if (!returned || returned.some(({ stats }) => stats.isFile())) return undefined;

@@ -88,7 +88,9 @@ export function buildOutcome(call: CallResult, output: AttemptOutput, seconds: n
 
 export function failSetup(context: RunContext, call: CallResult, output: AttemptOutput): WorkerEvent {
   const { error, result } = buildOutcome(call, output, 0);
-  const detail = output.stderr.recentText().trim().split('\n').slice(-20).join('\n');
+  // Some programs, such as Rscript, say on stdout why they cannot start.
+  const lastWords = output.stderr.recentText().trim() || output.stdout.recentText().trim();
+  const detail = lastWords.split('\n').slice(-20).join('\n');
   const message = formatError(new DroverError('SITE', `the function could not be set up: ${error}`, { detail }));
   return context.failSetup(message, { thrown: result });
 }
