@@ -86,7 +86,7 @@ function findOtherScripts(command: string, known: Mention[], folder: string): Me
 /** `inherited` has the values with which variables in paths are filled in. */
 export function parseShellText(command: string, inherited: Variables, options: ParseOptions = {}): ShellText {
   const mentions: Mention[] = [];
-  let env = inherited;
+  const env: Variables = Object.create(inherited);
   let [cdPath, previousCdPath]: [string[], string[]] = [[], []];
   let pythonPath: string | undefined;
   /** This is the `bin/` of the Python environment that the command has activated, if it has. */
@@ -99,11 +99,11 @@ export function parseShellText(command: string, inherited: Variables, options: P
     if (text) mentions.push({ role, text, cdPath });
   };
   const expandPythonPath = (value: Word): string | undefined =>
-    expandWord(value, { ...env, PYTHONPATH: pythonPath ?? env.PYTHONPATH ?? '' }, COMPUTED);
+    expandWord(value, Object.assign(Object.create(env), { PYTHONPATH: pythonPath ?? env.PYTHONPATH ?? '' }), COMPUTED);
   const noteAssignment = ({ name, value }: Assignment): void => {
     if (value.type !== 'Word') return;
     if (name === 'PYTHONPATH') pythonPath = expandPythonPath(value);
-    else env = { ...env, [name]: expand(value) };
+    else env[name] = expand(value);
   };
   /** An assignment before a command's name, or among the words of `env`, holds for that command alone. */
   const findOwnPythonPath = ({ prefix }: Command, words: Words): string | undefined => {
@@ -135,7 +135,7 @@ export function parseShellText(command: string, inherited: Variables, options: P
     if (folder === undefined) return;
     const next = folder === '-' ? previousCdPath : isAbsolute(folder) ? [folder] : [...cdPath, folder];
     [previousCdPath, cdPath] = [cdPath, next];
-    env = { ...env, OLDPWD: undefined };
+    env.OLDPWD = undefined;
   };
   const visit = (node: SyntaxNode): void => {
     const outside = cdPath;

@@ -19,7 +19,7 @@ import sys
 import tokenize
 import types
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
-from typing import Any, Dict, Iterator, List, Optional, Set
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from drover_modules import find_path_entry, holds_installed_packages
 
@@ -122,6 +122,7 @@ class Search:
         self.absent: Set[str] = set()
         self.compiled: Set[str] = set()
         self.imported: Set[str] = set()
+        self.listed: Set[Tuple[str, Tuple[str, ...]]] = set()
         self.specs: Dict[str, Optional[ModuleSpec]] = {}
 
     def locate(self, name: str) -> Optional[ModuleSpec]:
@@ -174,6 +175,9 @@ class Search:
 
     def add_folder(self, package: str, folders: List[str], is_imported: bool) -> None:
         """Adds every module in a package's folders, and in the packages below them."""
+        if (package, tuple(folders)) in self.listed:
+            return
+        self.listed.add((package, tuple(folders)))
         for _, part, is_package in pkgutil.iter_modules(folders):
             name = package + "." + part if package else part
             if not self.is_own(name):
