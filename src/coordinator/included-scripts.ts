@@ -10,11 +10,14 @@ import { BriefCache, type Programs, readStart } from './programs.ts';
 /** This matches a quoted text, with those that follow it as further arguments, as in `file.path("R", "model.R")`. */
 const QUOTED_LIST = /(?:(?:"[^"\n]*"|'[^'\n]*')[ \t]*,?[ \t]*)+/g;
 const QUOTED = /"([^"]*)"|'([^']*)'/g;
+/** A script may save its data in the form of a script, as R's `dump` does. */
+const WRITING_LINE = /\b(?:\w*dump|dput|write\w*)\(/;
 const MAX_FOLDERS_IN_LIST = 4;
 
 /** Lists the paths that quoted names may mean. The texts before a name in its list may or may not be its folders. */
 function listQuotedPaths(code: string): string[] {
-  const lists = code.replace(COMMENT_LINE, '').match(QUOTED_LIST) ?? [];
+  const lines = code.replace(COMMENT_LINE, '').split('\n');
+  const lists = lines.flatMap((line) => (WRITING_LINE.test(line) ? [] : (line.match(QUOTED_LIST) ?? [])));
   return lists.flatMap((list) => {
     const texts = [...list.matchAll(QUOTED)].map(([, double, single]) => double ?? single ?? '');
     return texts.flatMap((text, at) => {

@@ -15,23 +15,20 @@ const MAX_WRAPPER_DEPTH = 3;
 
 const NO_SCRIPT: ShellText = { mentions: [] };
 
-/**
- * Gives a mention once for each of the `folders` that its computed paths may start from. A `cd` may lie in a branch that is
- * not taken, so the folders from before each `cd` are tried too.
- */
-function guessPaths(mention: Mention, folders: string[]): Mention[] {
+/** Gives a mention once for each of the `folders` that its computed paths may start from, and each way that may lead to it. */
+function guessPaths({ sureCdPath, ...mention }: Mention, folders: string[]): Mention[] {
   const { role, text, cdPath, python } = mention;
   if (basename(text).includes(COMPUTED)) return [];
-  const isComputed = [text, python, ...cdPath].join('').includes(COMPUTED);
-  const guess = (folder: string, cdCount: number): Mention => ({
+  if (!sureCdPath && ![text, python, ...cdPath].join('').includes(COMPUTED)) return [mention];
+  const guess = (folder: string, way: string[]): Mention => ({
     ...mention,
     // An output is never watched, so a wrong guess must not make one. An argument is watched until a task writes it.
-    role: role === 'output' && (isComputed || cdCount < cdPath.length) ? 'argument' : role,
+    role: role === 'output' ? 'argument' : role,
     text: fillComputedStart(text, folder),
-    cdPath: cdPath.slice(0, cdCount).map((path) => fillComputedStart(path, folder)),
+    cdPath: [way.map((path) => fillComputedStart(path, folder)).reduce(joinPath, '')],
     python: python && fillComputedStart(python, folder),
   });
-  const guesses = folders.flatMap((folder) => Array.from({ length: cdPath.length + 1 }, (_, at) => guess(folder, at)));
+  const guesses = folders.flatMap((folder) => [guess(folder, cdPath), guess(folder, sureCdPath ?? cdPath)]);
   return [...new Map(guesses.map((found) => [JSON.stringify(found), found])).values()];
 }
 
@@ -64,6 +61,8 @@ export class ShellScripts {
         pythonPath: [found.pythonPath ?? [], mention.pythonPath ?? []].flat().join(delimiter) || undefined,
         isFixed: true,
       }));
+      // A shell script often builds the compiled program that it runs, so that is watched only until a task writes it.
+      for (const found of inner) if (this.#isCompiled(found, taskFolder)) found.role = 'argument';
       wrapped.push(...this.addTo(inner, taskFolder, depth - 1));
     }
     return wrapped.length > 0 ? [...mentions, ...wrapped] : mentions;
@@ -114,12 +113,19 @@ export class ShellScripts {
     return { mentions, pythonPath: guessPythonPath(pythonPath, folders) };
   }
 
+  #isCompiled({ role, text, cdPath }: Mention, taskFolder: string): boolean {
+    if (role !== 'command' || !text.includes('/') || SCRIPT_NAME.test(text)) return false;
+    return !this.#isScript(resolve(this.#workdir, cdPath.reduce(joinPath, taskFolder), text));
+  }
+
+  #isScript(name: string): boolean {
+    const program = this.#programs.find(name);
+    return program.isShellScript || program.isOtherScript || program.python !== undefined;
+  }
+
   /** Compiled programs on the PATH are left out, since they are mostly the system's own tools. */
   #isCode({ role, text }: Mention): boolean {
     if (role === 'script' || role === 'modules' || SCRIPT_NAME.test(text)) return true;
-    if (role !== 'command') return false;
-    if (text.includes('/')) return true;
-    const program = this.#programs.find(text);
-    return program.isShellScript || program.isOtherScript || program.python !== undefined;
+    return role === 'command' && (text.includes('/') || this.#isScript(text));
   }
 }

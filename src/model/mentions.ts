@@ -17,6 +17,8 @@ import { COMPUTED, expandWord, type Variables, variableName } from './expansion.
 export interface Mention extends WordUse {
   /** The argument of each `cd` that comes before the mention. */
   cdPath: string[];
+  /** This is `cdPath` without each `cd` of a branch or function that has ended, and which may never have run. */
+  sureCdPath?: string[];
   /** The same simple command names this Python interpreter. */
   python?: string;
   /** The command gives `PYTHONPATH` this value. */
@@ -25,10 +27,12 @@ export interface Mention extends WordUse {
   isFixed?: boolean;
 }
 
+const EXPORT = /^(?:export|declare|typeset)$/;
 const NAME = /^[A-Za-z_]/;
 const WRITES = new Set(['>', '>>', '>|', '&>', '&>>']);
 /** A `cd` inside one of these does not last beyond it. */
 const SUBSHELLS = new Set(['Subshell', 'CommandExpansion', 'ProcessSubstitution', 'Pipeline']);
+const BRANCHES = new Set(['If', 'Case', 'Function']);
 
 const SCRIPT_EXTENSION = String.raw`\.(?:py|[Rr]|[Rr]md|qmd|jl|[cm]?js|p[lm]|rb|lua|tcl)`;
 export const SCRIPT_NAME = new RegExp(`${SCRIPT_EXTENSION}$`);
@@ -88,6 +92,7 @@ export function parseShellText(command: string, inherited: Variables, options: P
   const mentions: Mention[] = [];
   const env: Variables = Object.create(inherited);
   let [cdPath, previousCdPath]: [string[], string[]] = [[], []];
+  let sureCdPath: string[] | undefined;
   let pythonPath: string | undefined;
   /** This is the `bin/` of the Python environment that the command has activated, if it has. */
   let activated = '';
@@ -114,7 +119,8 @@ export function parseShellText(command: string, inherited: Variables, options: P
   const noteCommand = (node: Command, words: Words): void => {
     const named = words.find((word) => PYTHON.test(basename(word ?? '')));
     const python = named && !named.includes('/') ? activated + named : named;
-    const place = { cdPath, pythonPath: findOwnPythonPath(node, words) ?? pythonPath };
+    const place = { cdPath, sureCdPath, pythonPath: findOwnPythonPath(node, words) ?? pythonPath };
+    if (EXPORT.test(words[0] ?? '')) pythonPath = place.pythonPath;
     for (const use of classifyWords(words)) mentions.push({ ...use, ...place, python });
     for (const use of python ? findPythonModules(words, readHereDocument(node)) : [])
       mentions.push({ ...use, ...place, python: use.role === 'modules' ? python : undefined });
@@ -133,12 +139,13 @@ export function parseShellText(command: string, inherited: Variables, options: P
   const followCd = (words: Words): void => {
     const folder = words[0] === 'popd' ? '-' : ['cd', 'pushd'].includes(words[0] ?? '') ? words.at(-1) : undefined;
     if (folder === undefined) return;
-    const next = folder === '-' ? previousCdPath : isAbsolute(folder) ? [folder] : [...cdPath, folder];
-    [previousCdPath, cdPath] = [cdPath, next];
+    const follow = (from: string[]): string[] =>
+      folder === '-' ? previousCdPath : isAbsolute(folder) ? [folder] : [...from, folder];
+    [previousCdPath, cdPath, sureCdPath] = [cdPath, follow(cdPath), sureCdPath && follow(sureCdPath)];
     env.OLDPWD = undefined;
   };
   const visit = (node: SyntaxNode): void => {
-    const outside = cdPath;
+    const [outside, sureOutside] = [cdPath, sureCdPath];
     const variable = variableName(node);
     if (variable && NAME.test(variable) && !assigned.has(variable))
       mentions.push({ role: 'variable', text: variable, cdPath });
@@ -148,6 +155,7 @@ export function parseShellText(command: string, inherited: Variables, options: P
     if (node.type === 'For') {
       for (const word of node.wordlist ?? []) mention('argument', word);
       assigned.add(node.name.value);
+      env[node.name.value] = undefined;
     }
     const words = node.type === 'Command' ? dropPythonOptionValues(listWords(node, expand)) : [];
     if (node.type === 'Command' && words.length > 0) noteCommand(node, words);
@@ -159,11 +167,13 @@ export function parseShellText(command: string, inherited: Variables, options: P
       if (words.length === 0) assigned.add(part.name);
     }
     followCd(words);
-    if (SUBSHELLS.has(node.type)) cdPath = outside;
+    if (SUBSHELLS.has(node.type)) [cdPath, sureCdPath] = [outside, sureOutside];
+    if (BRANCHES.has(node.type) && cdPath !== outside) sureCdPath = sureOutside ?? outside;
   };
   visit(parse(command));
   mentions.push(...findOtherScripts(command, mentions, options.isScript ? COMPUTED : '.'));
   // A function may be defined before the path is set, and called after it.
-  if (pythonPath !== undefined) for (const found of mentions) found.pythonPath ??= pythonPath;
+  const lastPythonPath = pythonPath ?? mentions.findLast((found) => found.pythonPath)?.pythonPath;
+  if (lastPythonPath !== undefined) for (const found of mentions) found.pythonPath ??= lastPythonPath;
   return { mentions, pythonPath };
 }

@@ -59,6 +59,31 @@ test('a program that a shell script builds does not count', async ({ box }) => {
   expect((await box.sh(line)).stderr).toContain('0 to run, 3 up to date');
 });
 
+test('a compiled program that a shell script runs counts, unless the tasks build it', async ({ box }) => {
+  box.write('run.sh', './sim "$@"\n');
+  await box.out('cp /bin/true sim; drover run --name a sh run.sh ::: 1; cp /bin/echo sim');
+  expect(await box.out('drover run --name a --update sh run.sh ::: 1')).toBe('1\n');
+  box.write('build', '#!/bin/sh\n{ cat /bin/true; echo $1; } > sim\n', 0o755);
+  box.write('make.sh', 'echo $1 | xargs ./build; ./sim\n');
+  const line = 'drover run --name b -j1 sh make.sh ::: 1 22 333';
+  await box.out(line);
+  expect((await box.sh(line)).stderr).toContain('0 to run, 3 up to date');
+});
+
+test('data that R dumps as a script does not count', async ({ box }) => {
+  box.needs('R');
+  box.write('data.R', 'x <- 0\n');
+  box.write('fit.R', 'x <- commandArgs(TRUE)\ndump("x", file = "data.R")\n');
+  const line = 'drover run --name a -j1 Rscript fit.R ::: 1 22';
+  await box.out(line);
+  expect((await box.sh(line)).stderr).toContain('0 to run, 2 up to date');
+});
+
+test('a variable that a loop uses again does not turn an input into an output', async ({ box }) => {
+  const line = "drover run --name a --update 'f={}; cat $f; for f in x y; do echo > $f; done' ::: a.txt";
+  expect(await box.out(`echo old > a.txt; ${line}; echo newer > a.txt; ${line}`)).toBe('old\nnewer\n');
+});
+
 test('a script that is named in a comment, or by a script that is only data, does not count', async ({ box }) => {
   box.write('fit.mjs', "// import './old.mjs';\nconsole.log(1);\n");
   box.write('data.mjs', "import './old.mjs';\n");

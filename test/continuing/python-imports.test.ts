@@ -81,6 +81,9 @@ test.for([
   ['.', './run', 'words=(python3 fit.py $1); "${words[@]}"'],
   ['.', './run', 'PYTHON="${PYTHON:-python3} -u"; $PYTHON -m fit $1'],
   ['.', './run', 'python3 - <<END\nimport model\nprint(model.answer, $1)\nEND'],
+  ['lib', './run', 'export "PYTHONPATH=$PWD/lib"; python3 fit.py $1; PYTHONPATH=other true'],
+  ['lib', './run', 'go() { python3 fit.py $1; }; PYTHONPATH=lib go $1'],
+  ['.', './run', 'enter() { cd bin; }; python3 fit.py $1; enter'],
   ['.', 'job.slurm', 'python3 fit.py $1', 'bash job.slurm'],
 ])('a module in %s is watched when %s has: %s', async ([folder, script, text, command = script], { box }) => {
   const run = (options = '') => box.sh(`drover run --name a ${options} "$COMMAND" ::: 1`);
