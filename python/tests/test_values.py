@@ -328,7 +328,7 @@ def test_a_file_that_would_be_lost_breaks_the_pool_with_advice_in_python_terms(b
             print(number, file=file)
 
     (box / "in.txt").touch()
-    advice = r"wrote out\.txt .*\n.* with return_ to .* add discard_files\."
+    advice = r"wrote out\.txt .*\n.* with return_ and a glob .* add discard_files\."
     with drover.Pool(1, file=["in.txt"]) as pool, pytest.raises(drover.BrokenPool, match=advice):
         pool.submit(save, 1).result()
     with drover.Pool(1, file=["in.txt"], discard_files=True) as pool:
