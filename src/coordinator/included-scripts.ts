@@ -2,6 +2,7 @@
  * This module finds the scripts that a script in R, Julia or a like language loads, as with `source("model.R")`. One rule
  * serves all these languages: a script counts if its file name stands in quotes, and such a file is there.
  */
+import { existsSync } from 'node:fs';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
 import { COMMENT_LINE, joinPath, type Mention, SCRIPT_NAME } from '../model/mentions.ts';
 import { MIB } from '../model/units.ts';
@@ -82,12 +83,12 @@ export class IncludedScripts {
     return [join('.', path), join(dirname(loader), path), ...(isAbsolute(path) ? [path] : [])];
   }
 
-  /** Gives the paths that a script quotes, or undefined if it is not there or is empty. Python's imports are found apart. */
+  /** Gives the paths that a script quotes, or undefined if it is not there. Python's imports are found apart. */
   #read(name: string, folder: string): string[] | undefined {
     const path = resolve(this.#workdir, folder, name);
     return this.#pathsByScript.get(path, () => {
-      const code = readStart(path, MIB);
-      return code === '' ? undefined : path.endsWith('.py') ? [] : listQuotedPaths(code);
+      if (!existsSync(path)) return undefined;
+      return path.endsWith('.py') ? [] : listQuotedPaths(readStart(path, MIB));
     });
   }
 }

@@ -33,6 +33,13 @@ test.for([
   await expectWatched(box, command, () => box.write('R/constants.R', 'answer <- "newer"\n'), 'R/constants.R');
 });
 
+test('a script that is empty at first is watched too', async ({ box }) => {
+  box.needs('R');
+  box.write('fit.R', `answer <- "old"\nsource("overrides.R")\n${PRINT}`);
+  box.write('overrides.R', '');
+  await expectWatched(box, 'Rscript fit.R', () => box.write('overrides.R', 'answer <- "newer"\n'), 'overrides.R');
+});
+
 test("a name is also looked for in its script's own folder", async ({ box }) => {
   box.write('code/fit.mjs', "import { answer } from './lib/model.mjs';\nconsole.log(answer, process.argv[2]);\n");
   box.write('code/lib/model.mjs', "export * from '../constants.mjs';\n");
