@@ -31,16 +31,10 @@ function explainStop(status: RunStatus): string[] {
   )
     return [];
   const cause = findStopCause(status) ?? `it was ${state}`;
+  // A line that begins with a capital is the hint, which is a sentence of its own.
+  const sentences = cause.trim().replace(/(?<=[\w)"])\n(?=[A-Z])/g, '. ');
   return [
-    toSentence(
-      `nothing runs, because ${printable(
-        cause
-          .trim()
-          .replace(/(?<=[\w)"])\n(?=[A-Z])/g, '. ')
-          .replaceAll('\n', ' '),
-        600,
-      )}`,
-    ),
+    toSentence(`nothing runs, because ${printable(sentences.replaceAll('\n', ' '), 600)}`),
     ...nextSteps(status, (command) => `"${command}".`),
   ];
 }
